@@ -1,4 +1,4 @@
-//! The pages on passes and recovery.
+//! The pages on investigating a server, on passes and on recovery.
 
 use crate::behavior::planner_user;
 use crate::docs::blocks;
@@ -7,12 +7,17 @@ use crate::support::guests;
 use crate::support::service::{Service, client};
 
 pages! {
+    investigate: "docs/guides/investigate.md",
     behavior: "docs/reference/passes/behavior.md",
     intrusion: "docs/reference/passes/intrusion.md",
     requests: "docs/concepts/requests.md",
     kernel_integrity: "docs/reference/passes/kernel-integrity.md",
-    passes: "docs/reference/passes/README.md",
+    listings: "docs/reference/passes/listings.md",
     recovery: "docs/reference/recovery.md",
+}
+
+fn investigate(page: &mut Page) {
+    page.prints_what_it_shows();
 }
 
 fn behavior(page: &mut Page) {
@@ -21,7 +26,6 @@ fn behavior(page: &mut Page) {
     page.keep("benign/map.trace");
     page.plan("IMAGE coast");
     page.prints("then `write /tmp/dropped`");
-    page.builds();
 }
 
 fn intrusion(page: &mut Page) {
@@ -42,8 +46,6 @@ fn intrusion(page: &mut Page) {
         "; sed -i '$s/0 -$/1 probe/' day.list",
     );
     page.prints("probe");
-    page.builds();
-    page.builds();
 }
 
 fn requests(page: &mut Page) {
@@ -53,7 +55,6 @@ fn requests(page: &mut Page) {
     service.stop();
     page.keep("web.trace");
     page.prints("open /etc/hosts for 127.0.0.1:");
-    page.builds();
 }
 
 fn kernel_integrity(page: &mut Page) {
@@ -66,7 +67,7 @@ fn kernel_integrity(page: &mut Page) {
     page.prints("verified");
 }
 
-fn passes(page: &mut Page) {
+fn listings(page: &mut Page) {
     let [calls, subject] = ["calls", "subject"].map(guests::program);
     let script = "/usr/bin/sort /etc/hosts; echo 'flag{x}' | cat; /subject";
     let copies = [
@@ -89,5 +90,4 @@ fn recovery(page: &mut Page) {
     page.copy("model.toml", "service.toml");
     page.plan("IMAGE coast");
     page.prints("recovered; the service is live");
-    page.builds();
 }

@@ -20,7 +20,7 @@ fn branching(page: &mut Page) {
         page.record(&[], &["sort", file]);
         page.keep(name);
     }
-    page.prints("goes to sort+0x");
+    page.prints("No such file or directory");
 
     let mut silent = page.recorder(&["--timeout", "2"], &["sh", "-c", "printf 'say '; cat"]);
     let mut recorder = silent

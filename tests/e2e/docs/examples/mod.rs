@@ -5,6 +5,7 @@ use super::pages;
 use crate::behavior::ask;
 use crate::pov_classify::script::{ALL, Script};
 use crate::pov_classify::truth::Toy;
+use crate::support::service::client;
 use crate::support::{decree, project};
 
 /// Makes a test of each page. The function of the same name must run all of the page's examples.
@@ -109,10 +110,12 @@ impl Page {
 fn readme(page: &mut Page) {
     page.builds();
     page.builds();
-    page.prints("clock_nanosleep(");
-    page.prints("127.0.0.1 localhost");
-    page.target_and_pov("service");
-    page.prints("ALERT: Type 1");
-    page.crash("traces/crash.trace");
-    page.prints("do_nothing");
+    page.prints("open /etc/hosts for 127.0.0.1:");
+    page.theft();
+    page.copy("game.trace", "traces/game.trace");
+    page.prints("game.html covers 1 trace");
+    page.write("program.c", "int main(void) { return *(volatile int *)0; }");
+    let [source, program] = ["program.c", "program"].map(|it| page.path(it).display().to_string());
+    client("cc", &["-g", "-o", &program, &source]).expect(0);
+    page.prints("program.c:1");
 }

@@ -6,10 +6,13 @@ use crate::support::decree;
 
 pages! {
     cgc: "docs/reference/games/cgc.md",
+    cluster: "docs/reference/games/cluster.md",
     database: "docs/reference/formats/database.md",
-    events: "docs/reference/games/vetting.md",
     polls: "docs/reference/games/polls.md",
+    referee: "docs/guides/referee.md",
+    report: "docs/reference/games/report.md",
     scores: "docs/reference/games/scores.md",
+    vetting: "docs/reference/games/vetting.md",
 }
 
 fn cgc(page: &mut Page) {
@@ -17,32 +20,36 @@ fn cgc(page: &mut Page) {
     page.prints(r#"transmit(1, "ready\n", 6, [6]) = 0"#);
 }
 
-fn database(page: &mut Page) {
+fn cluster(page: &mut Page) {
     page.crash("traces/crash.trace");
-    page.run(&["analyze", "traces", "--db", "event.db"])
-        .expect(1);
-    assert!(page.prints("blue|alert|1").contains("crash.trace|"));
+    page.prints("crash.trace");
 }
 
-fn events(page: &mut Page) {
-    page.crash("traces/first.trace");
-    page.prints("ALERT");
-    page.prints("1 known before");
-    page.shell("true").expect(0);
-    page.keep("rehearsal.trace");
-    page.prints("the benign trace rehearsal.trace");
-    page.crash("traces/second.trace");
-    page.prints("second.trace");
-    page.crash("traces/third.trace");
-    page.prints("third.trace");
+/// Makes `game.db`, which has one trace with an alert.
+fn vet_a_crash(page: &Page) {
+    page.crash("traces/crash.trace");
+    page.run(&["analyze", "traces", "--db", "game.db"])
+        .expect(1);
+}
+
+fn database(page: &mut Page) {
+    vet_a_crash(page);
+    assert!(page.prints("blue|alert|1").contains("crash.trace|"));
 }
 
 fn polls(page: &mut Page) {
     page.write("polls/hello.xml", POLL);
     page.copy(decree::program("echo"), "echo");
     page.prints("ok 2");
-    page.copy("echo", "CROMU_00009_patched");
-    page.prints("hello.xml");
+}
+
+fn referee(page: &mut Page) {
+    page.prints_what_it_shows();
+}
+
+fn report(page: &mut Page) {
+    vet_a_crash(page);
+    page.prints("game.html");
 }
 
 fn scores(page: &mut Page) {
@@ -60,4 +67,15 @@ fn scores(page: &mut Page) {
     page.copy("originals/notes", "patched");
     page.prints("perfect");
     page.prints("success");
+}
+
+fn vetting(page: &mut Page) {
+    page.crash("traces/first.trace");
+    page.prints("ALERT");
+    page.prints("checks: ");
+    page.shell("true").expect(0);
+    page.keep("rehearsal.trace");
+    page.prints("the benign trace rehearsal.trace");
+    page.crash("traces/second.trace");
+    page.prints("second.trace");
 }

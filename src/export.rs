@@ -51,7 +51,7 @@ impl Reprise<'_> {
         output.check(&Inputs::of([trace.path()]))?;
         let core = output.write(|file| {
             if !file.metadata().map_err(output.write_error())?.is_file() {
-                let why = "a core can be written only to a plain file";
+                let why = "a core can be written only to a regular file";
                 return Err(Error::OutputRefused(why.into()));
             }
             reprise_evidence::write_core(&mut self.replayer(), trace, at, file)

@@ -136,16 +136,14 @@ impl Output {
         let path = self.path.display();
         let problem = match self.path.symlink_metadata() {
             Ok(_) if self.path.is_dir() => {
-                format!("{path} is a folder; give -o the name of a file")
+                format!("{path} is a directory; give -o the name of a file")
             }
             Ok(_) if identity(&self.path).is_some_and(|file| inputs.files.contains(&file)) => {
-                format!(
-                    "the output would replace {path}, which it is made from; give it another name"
-                )
+                format!("the output would overwrite its own input, {path}; give it another name")
             }
             Ok(_) if inputs.printed.is_some() && identity(&self.path) == inputs.printed => format!(
-                "{path} is also standard output, and what is printed would spoil it; \
-                 give another name"
+                "{path} is also standard output, so printed text would corrupt it; give another \
+                 name"
             ),
             Ok(_) if Trace::is_being_written(&self.path) => format!(
                 "{path} is still being recorded; end that recording first, or give another name"
@@ -153,14 +151,14 @@ impl Output {
             Ok(_) if !self.force => format!("{path} exists; give --force to replace it"),
             _ if !self.folder().is_dir() => {
                 let folder = self.folder().display();
-                format!("cannot write {path}: there is no folder {folder}")
+                format!("cannot write {path}: there is no directory {folder}")
             }
             _ if self.path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-                format!("{path} names a folder; give -o the name of a file")
+                format!("{path} names a directory; give -o the name of a file")
             }
             Err(_) if !may_write(self.folder()) => {
                 let folder = self.folder().display();
-                format!("cannot write {path}: you may not write to the folder {folder}")
+                format!("cannot write {path}: you may not write to the directory {folder}")
             }
             _ => return Ok(()),
         };

@@ -98,7 +98,7 @@ pub fn address(text: &str) -> Result<(Ipv4Addr, u8)> {
         return Err("a prefix is from 1 to 32");
     }
     if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || ip.is_broadcast() {
-        return Err("no card can have that address");
+        return Err("that is not a valid address for a network card");
     }
     Ok((ip, prefix))
 }

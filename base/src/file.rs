@@ -24,7 +24,7 @@ pub fn text(path: impl AsRef<Path>, mebibytes: u64) -> Result<String> {
         (text, _, false) => Ok(text.into()),
         _ => Err(Error::new(
             ErrorKind::InvalidData,
-            "it is not text in UTF-8; save it as that",
+            "it is not UTF-8 text; save it as UTF-8",
         )),
     }
 }

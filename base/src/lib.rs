@@ -5,8 +5,10 @@
 mod file;
 pub mod fs;
 mod limit;
+mod toml_advice;
 
 pub use file::{read, text};
 #[doc(hidden)]
 pub use inventory;
 pub use limit::{Exceeded, Limit, with_commas};
+pub use toml_advice::single_bracket_advice;

@@ -48,16 +48,18 @@ pub enum GuestError {
     NewerAgent(Protocol),
     #[error("{name}= cannot take effect, because {advice}")]
     KernelArgument { name: String, advice: &'static str },
-    #[error("`{0}` names no file to copy; write HOST or HOST:GUEST")]
+    #[error("`{0}` does not name a file to copy; write HOST or HOST:GUEST")]
     NoHostPath(String),
-    #[error("`{0}` is no place in the guest; give a path that starts with / and has no `..`")]
+    #[error(
+        "`{0}` is not a valid path in the guest; give a path that starts with / and has no `..`"
+    )]
     BadGuestPath(PathBuf),
     #[error(
         "cannot copy {path} into the guest: {cause}; check that it exists and that you may read it"
     )]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error(
-        "cannot copy {path} into the guest, as it is {kind}; copy only files, folders and \
+        "cannot copy {path} into the guest, as it is {kind}; copy only files, directories and \
          symbolic links"
     )]
     Special { path: PathBuf, kind: &'static str },

@@ -150,7 +150,7 @@ class Pass:
             case "access":
                 self._accessed(guest, Access(*arguments))
             case "unreadable":
-                warnings.warn(f"an event at {guest.at} is missed, because {arguments[0]}", stacklevel=3)
+                warnings.warn(f"a callback at {guest.at} was missed, because {arguments[0]}", stacklevel=3)
             case _:
                 getattr(self, f"on_{event}")(guest, *arguments)
         changed = self._changed or event == "start"

@@ -43,7 +43,7 @@ class Trace:
         If there was no alert and a check could not be made in full, it raises `Unchecked` at the end.
         """
         if "reference" in options:
-            raise ValueError("only `reprise analyze` compares one trace with another")
+            raise ValueError("only `reprise analyze` can compare one trace with another")
         lines = _native.Findings(self._trace, passes, flags(options))
         return (_finding(analyzer, line) for analyzer, line in lines)
 

@@ -13,7 +13,7 @@ pyo3::create_exception!(
     reprise,
     SeekError,
     Error,
-    "The replay never comes to that place."
+    "The replay never reaches that position."
 );
 pyo3::create_exception!(
     reprise,

@@ -42,7 +42,7 @@ impl Keywords {
     fn texts(&mut self, name: &str) -> PyResult<Vec<OsString>> {
         match self.0.remove(name) {
             None | Some(Value::Switch(false)) => Ok(Vec::new()),
-            Some(Value::Switch(true)) => Err(invalid(name, "it takes a value, and not True")),
+            Some(Value::Switch(true)) => Err(invalid(name, "it takes a value, not True")),
             Some(Value::Texts(texts)) => Ok(texts),
         }
     }

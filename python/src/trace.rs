@@ -37,7 +37,7 @@ pub fn verified(report: &Report) -> PyResult<String> {
 /// A count of instructions, or a time such as `1.5s`.
 pub fn parse_at(at: &str) -> PyResult<At> {
     at.parse()
-        .map_err(|why| PyValueError::new_err(format!("{at:?} is no place: {why}")))
+        .map_err(|why| PyValueError::new_err(format!("{at:?} is not a position: {why}")))
 }
 
 impl Trace {

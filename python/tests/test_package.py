@@ -50,7 +50,7 @@ class Package(unittest.TestCase):
             (reprise.SeekError, "beyond", lambda: guest.seek(1 << 40)),
             (reprise.SeekError, "stops before", lambda: guest.seek(timedelta(hours=1))),
             (reprise.SeekError, "before", lambda: guest.step(-1001)),
-            (ValueError, "no place", lambda: guest.seek("soon")),
+            (ValueError, "not a position", lambda: guest.seek("soon")),
             (reprise.Unmapped, "0x0", lambda: guest.read(0, 1)),
             (reprise.Unmapped, "0xffffffffffffffff", lambda: guest.read(2**64 - 1, 9)),
             (reprise.Unmapped, "0x10000000000", lambda: guest.read_physical(1 << 40, 1)),
@@ -77,7 +77,7 @@ class Package(unittest.TestCase):
         first, *later = sorted(self.folder.glob("game.*.trace"))
         self.assertEqual(list(Trace(first, *later).findings()), [])
         self.assertRaisesRegex(reprise.Unchecked, "not vetted the rest", list, Trace(first).findings())
-        self.assertRaisesRegex(reprise.Error, "does not follow on", Trace(later[0], first).replay)
+        self.assertRaisesRegex(reprise.Error, "does not continue", Trace(later[0], first).replay)
 
     def test_the_rarer_callbacks(self) -> None:
         seen: set[object] = set()

@@ -44,7 +44,7 @@ pub enum RecordError {
     Create(io::Error),
     #[error("cannot write the trace: {0}; what was written before still replays")]
     Write(io::Error),
-    #[error("the host has no random bytes to give: {0}")]
+    #[error("cannot get random bytes from the host: {0}")]
     Entropy(getrandom::Error),
     #[error("{0}")]
     Cpu(CpuError),

@@ -67,17 +67,17 @@ pub enum Difference {
     Uninterruptible,
     #[error("the guest asks for {0}, and did not when recorded")]
     Question(Source),
-    #[error("the guest rang the shim's alarm where it did not when recorded")]
+    #[error("the guest triggered the shim's alarm, and did not when recorded")]
     Alarm,
-    #[error("the guest waits for an interrupt, and went on when recorded")]
+    #[error("the guest waits for an interrupt, but kept running when recorded")]
     Halted,
-    #[error("{0}, which is not how the recording goes on")]
+    #[error("{0}, which did not happen here when recorded")]
     Ended(Ending),
-    #[error("the guest has gone past the log's next point without reaching it")]
+    #[error("the guest ran past the next logged event without matching it")]
     Passed,
     #[error(
-        "the guest has not reached the log's next point in far more instructions than it had time \
-         for"
+        "the guest has not reached the next logged event after far more instructions than it \
+         could have run"
     )]
     NotFound,
     #[error("the log's next landmark names a word that this machine does not have")]
@@ -98,7 +98,7 @@ pub enum Cause {
     Unrecordable,
     #[error(
         "the guest used x87 transcendentals (FSIN, FYL2X and such), which this CPU computes \
-         otherwise than the recording one; replay on the same model of CPU"
+         differently from the recording one; replay on the same model of CPU"
     )]
     Transcendentals,
     #[error(
@@ -107,8 +107,8 @@ pub enum Cause {
     )]
     Hardware,
     #[error(
-        "the trace was altered after it was recorded, since the emu engine has no other source of \
-         change; get it again from its source"
+        "the trace was altered after it was recorded, since the emu engine is deterministic; get \
+         it again from its source"
     )]
     Altered,
 }

@@ -89,7 +89,7 @@ pub enum ReplayError {
     Output(io::Error),
     #[error("cannot start the emulator: {0}")]
     Emulator(io::Error),
-    #[error("cannot hold back the guest's output in the temporary folder (TMPDIR names it): {0}")]
+    #[error("cannot hold back the guest's output in the temporary directory (set by TMPDIR): {0}")]
     Spool(io::Error),
     /// Seeks and replays in segments mend this themselves. What an observer has seen cannot be
     /// taken back.
@@ -308,11 +308,11 @@ impl<'a> Replayer<'a> {
                 Verdict::Diverged(divergence) => report.gaps.push((*divergence, here)),
                 _ => report.start = here.at,
             }
-            tracing::debug!(at = here.at, "replaying a stretch");
+            tracing::debug!(at = here.at, "replaying a segment");
             report.verdict = run(&mut stretch, observer)?.unwrap_or(Verdict::Incomplete);
             report.instructions = stretch.position();
             report.tally = stretch.tally().clone();
-            tracing::debug!(at = report.instructions, ?report.verdict, "the stretch ended");
+            tracing::debug!(at = report.instructions, ?report.verdict, "the segment ended");
             if matches!(report.verdict, Verdict::Diverged(_))
                 && let Some(resumed) = origin.after(report.tally.events, report.instructions)?
             {

@@ -35,8 +35,8 @@ pub enum TraceError {
     #[error("the trace is cut off inside its header, so nothing can be replayed; copy it again")]
     NoHeader,
     #[error(
-        "a file does not follow on from the one before it; give the parts of one recording, in \
-         order, with none left out"
+        "a file does not continue the one before it; give the parts of one recording, in order, \
+         with none left out"
     )]
     NotNextPart,
     #[error(
@@ -240,7 +240,7 @@ impl Trace {
                 .map(|(name, value)| size_of::<Note>() + name.len() + value.len())
                 .sum::<usize>();
             if size > MAX_MESSAGE_SIZE {
-                return Err(corrupt(offset, "its notes pass the limit of 16 MiB"));
+                return Err(corrupt(offset, "its notes exceed the limit of 16 MiB"));
             }
             notes.extend(more);
         }

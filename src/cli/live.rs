@@ -24,7 +24,7 @@ pub fn listen(streams: &mut Streams, path: &Path) -> Result<()> {
         .context("cannot watch for signals")?;
     if let Err(cause) = streams.accept_execs(path) {
         let why = match cause.kind() {
-            io::ErrorKind::AddrInUse => "another one has its path".into(),
+            io::ErrorKind::AddrInUse => "another running recording has the same path".into(),
             _ => cause.to_string(),
         };
         print::note(&format!(

@@ -34,7 +34,7 @@ pub fn describe(outcome: &Outcome) -> (Status, Option<String>) {
                 .unwrap_or_else(|| format!("{ending} before the command ended"));
             (
                 Status::RECORD_ERROR,
-                format!("{cause} (--console shows all that the kernel said)"),
+                format!("{cause} (--console shows the kernel's full log)"),
             )
         }
     };
@@ -46,7 +46,7 @@ fn panic_message(console: &[u8]) -> Option<String> {
     let (_, rest) = console.rsplit_once("Kernel panic - not syncing: ")?;
     let reason = rest.lines().next()?;
     let advice = if console.contains("Out of memory") {
-        ", perhaps for want of --memory"
+        ", perhaps because --memory is too small"
     } else {
         ""
     };
@@ -63,9 +63,9 @@ impl From<RecordError> for Error {
         let lines = Vec::from_iter(console.lines().map(|line| format!("  {line}")));
         let tail = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n");
         Self::Boot(match panic_message(last_words) {
-            Some(panic) => format!("{error}; {panic}. Its last words:\n{tail}"),
-            None if tail.is_empty() => format!("{error}. It said nothing on its console"),
-            None => format!("{error}. Its last words:\n{tail}"),
+            Some(panic) => format!("{error}; {panic}. The console's last lines:\n{tail}"),
+            None if tail.is_empty() => format!("{error}. The guest printed nothing on its console"),
+            None => format!("{error}. The console's last lines:\n{tail}"),
         })
     }
 }

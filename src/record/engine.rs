@@ -84,7 +84,7 @@ fn check_misfits(misfits: &[&str]) -> Result<(), String> {
     match misfits {
         [] => Ok(()),
         misfits => Err(format!(
-            "no known rule fits how this CPU treats {}, so its traces would not replay",
+            "no known rule matches how this CPU handles {}, so its traces would not replay",
             misfits.join(", ")
         )),
     }
@@ -149,7 +149,7 @@ pub fn choose(
     {
         Some(failure) => String::from_utf8_lossy(&failure).into(),
         None => {
-            progress("testing once that what KVM records on this host replays");
+            progress("checking that KVM recordings replay on this host (first time only)");
             let failure = self_test(&Trials {
                 recorder: &recorder,
                 base: &base,

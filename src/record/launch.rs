@@ -112,7 +112,8 @@ impl Reprise<'_> {
     fn prepared_guest(&self, name: &str, machine: &MachineOptions) -> Result<(Recorder<'_>, Base)> {
         let Some(base) = Base::prepared(&self.store, name)? else {
             return Err(Error::Unavailable(format!(
-                "no guest has been prepared as {name}; `reprise store` lists those that have"
+                "there is no prepared guest named {name}; `reprise store` lists the prepared \
+                 guests"
             )));
         };
         tracing::info!(name, snapshot = %base.snapshot, "starting from a prepared guest");

@@ -113,10 +113,10 @@ impl Sampler for Checker {
     fn sampled(&mut self, divergence: Option<Divergence>) {
         let cost = self.began.elapsed();
         self.next_check = Instant::now() + cost * REST;
-        tracing::info!(?cost, diverged = divergence.is_some(), "checked a stretch");
+        tracing::info!(?cost, diverged = divergence.is_some(), "checked a segment");
         if let Some(divergence) = divergence {
             (self.warn)(&format!(
-                "warning: this recording does not replay after {:.1} s, and the stretch up to the \
+                "warning: this recording does not replay after {:.1} s, and the segment up to the \
                  next keyframe is lost. Likely cause: {}. `reprise replay {}` says more",
                 Duration::from_nanos(divergence.time).as_secs_f64(),
                 divergence.cause,

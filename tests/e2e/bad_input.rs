@@ -124,7 +124,7 @@ fn what_record_is_given() {
         .says("--force");
     user.run(&["record", "-o", "absent/run.trace", "true"])
         .expect(125)
-        .says("no folder");
+        .says("no directory");
     assert_eq!(user.read("notes.txt"), b"no kernel");
 }
 

@@ -103,9 +103,9 @@ fn memory_and_registers_can_be_changed_first() {
         .says("nothing is mapped at");
     branch(&["--at", &at, "-o", "bad.trace", "--set", "xyz=0"])
         .expect(2)
-        .says("`xyz` is no address");
+        .says("`xyz` is neither an address");
     branch(&["--at", &at, "-o", "./run.trace"])
         .expect(2)
-        .says("which it is made from");
+        .says("would overwrite its own input");
     assert!(user.read("run.trace") == parent && !user.path("bad.trace").exists());
 }

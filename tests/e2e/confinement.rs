@@ -187,7 +187,7 @@ fn confinement_follows_links_and_a_folder_that_is_replaced() {
         .spawn()
         .unwrap();
     user.write("round/stray", "");
-    until(|| text(&user.read("said")).contains("passed over"));
+    until(|| text(&user.read("said")).contains("skipped files"));
     fs::create_dir(user.path("next")).unwrap();
     symlink("../input.trace", user.path("next/link.trace")).unwrap();
     renameat_with(
@@ -262,7 +262,7 @@ fn a_recovery_runs_its_steps_itself_and_stops_at_one_that_fails() {
         "new.trace",
     ])
     .expect(2)
-    .says("new.trace holds a recovery that is not complete")
+    .says("the recovery in new.trace is incomplete")
     .says("exit 9` failed with exit status: 9: no 2");
 }
 

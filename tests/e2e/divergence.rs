@@ -139,7 +139,7 @@ fn a_landmark_that_is_never_found_is_no_hang() {
             moment.proof.as_mut().unwrap().registers[12] ^= 1
         }),
     )
-    .says("far more instructions than it had time for")
+    .says("far more instructions than it could have run")
     .says("likely cause: the trace was altered");
     replay_altered(
         &user,

@@ -37,6 +37,6 @@ fn a_report_that_could_not_be_written_is_refused_before_any_work() {
     User::new()
         .run(&["doctor", "--thorough", "-o", "absent/"])
         .expect(2)
-        .says("names a folder")
+        .says("names a directory")
         .omits("each workload");
 }

@@ -63,7 +63,7 @@ fn a_signal_is_named_and_a_status_is_not_taken_for_one() {
 fn advice(ran: &Ran) -> Vec<String> {
     let advice = ran
         .stderr
-        .split_once("lacks; add `")
+        .split_once("not in the guest; add `")
         .unwrap_or_else(|| panic!("no advice in:\n{}", ran.stderr))
         .1;
     shlex::split(advice.split('`').next().unwrap()).unwrap()

@@ -357,7 +357,7 @@ fn a_cycle_of_parents_is_a_finding() {
         )))
     });
     assert!(
-        found[0].ends_with("because a process's line of parents is corrupt"),
+        found[0].ends_with("because a process's chain of parents is corrupt"),
         "{found:?}"
     );
 }

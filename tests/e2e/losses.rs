@@ -99,7 +99,7 @@ fn no_output_replaces_an_input() {
     ] {
         let ran = user
             .run(&words(&format!("{command} --force")))
-            .says("which it is made from");
+            .says("would overwrite its own input");
         assert!(matches!(ran.status, Some(2 | 125)), "{command}");
     }
     assert!(contents() == before);
@@ -374,12 +374,12 @@ fn nor_is_a_trace_made_of_a_guests_own_input_or_output() {
             .unwrap(),
     )
     .expect(125)
-    .says("made from");
+    .says("its own input");
     user.run(&words(
         "record --engine emu --force -o data/in --copy data:/data true",
     ))
     .expect(125)
-    .says("made from");
+    .says("its own input");
     assert_eq!(user.read("data/in"), b"the only copy");
     // To record again into a folder that is copied is no mistake.
     for _ in 0..2 {

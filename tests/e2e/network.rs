@@ -235,7 +235,7 @@ fn bad_options_are_refused_before_there_is_a_trace() {
             &*format!("127.0.0.1:{port}: the port is in use"),
         ),
         ("--publish 80", "HOST_PORT:GUEST_PORT"),
-        ("--allow 127.0.0.1", "say `host`"),
+        ("--allow 127.0.0.1", "use `host`"),
         ("--tap reprise-none", "--address"),
         (
             "--tap reprise-none --address 192.0.2.5/24",

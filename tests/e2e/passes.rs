@@ -389,7 +389,7 @@ fn options_are_shown_and_checked() {
             ["programs", "--summary"],
             "--summary does nothing without -a syscalls",
         ),
-        (["syscalls", "--calls=opne"], "it is no system call"),
+        (["syscalls", "--calls=opne"], "it is neither a system call"),
         (["syscalls", "-s99999999"], "1048576"),
         (
             ["instructions", "--mode=user"],

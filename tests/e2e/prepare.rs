@@ -97,5 +97,5 @@ fn a_failed_set_up_stores_nothing() {
         .says("nothing was stored");
     user.record(&["--from", "failed"], &["true"])
         .expect(125)
-        .says("no guest has been prepared as failed");
+        .says("no prepared guest named failed");
 }

@@ -278,7 +278,7 @@ fn what_kvm_amd_records_replays() {
         "from-emu",
     )
     .unwrap();
-    assert!(text(&fs::read(folder.join("refused.err")).unwrap()).contains("no known rule fits"));
+    assert!(text(&fs::read(folder.join("refused.err")).unwrap()).contains("no known rule matches"));
 
     let user = User::with_store(store.root());
     let trace = folder.join("rdrand.trace");

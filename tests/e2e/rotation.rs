@@ -111,7 +111,7 @@ fn what_is_learned_in_one_part_is_known_in_the_next() {
     );
     user.run(&["replay", "skips.trace"])
         .expect(2)
-        .says("does not follow on");
+        .says("does not continue");
     user.write(
         "cut.trace",
         [&user.read(&parts[0])[..], &user.read(&parts[1])[..40]].concat(),
@@ -183,7 +183,7 @@ fn a_window_is_not_clean() {
     user.shell("sleep 0.2; true; sleep 0.2").expect(0);
     for (window, status, words) in [
         ("--from=0", 0, ""),
-        ("--from=0.1s", 3, "begins after"),
+        ("--from=0.1s", 3, "starts partway through"),
         ("--to=0.1s", 3, "ends before"),
     ] {
         user.run(&["pack", "run.trace", window, "--force", "-o", "pack.trace"])

@@ -92,9 +92,9 @@ fn a_trace_needs_what_is_removed() {
     let hash = copy["hash"].as_str().unwrap();
 
     let removed = user.run(&["store", "remove", &hash[..10]]).expect(0).text();
-    assert!(
-        removed.contains("1 image, 0.1 MB, removed; traces that need one of them no longer replay")
-    );
+    assert!(removed.contains(
+        "1 image, 0.1 MB, removed; traces that need any of these images no longer replay"
+    ));
     user.run(&["replay", "run.trace"])
         .expect(2)
         .says(&format!("{hash} is not in the store"));

@@ -113,7 +113,7 @@ fn bad_needles_are_refused() {
         ("--find-hex=xy", "two hexadecimal digits"),
         ("--find-file=bad", "line 3: give two"),
         ("--find-file=wide", "UTF-8"),
-        ("--find-file=blank", "nothing to look for"),
+        ("--find-file=blank", "no search strings"),
         ("--find-file=/dev/zero", "limit of 1 MiB"),
     ] {
         user.run(&["analyze", "none.trace", "-a", "strings", option])

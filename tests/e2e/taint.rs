@@ -349,7 +349,7 @@ fn a_bad_source_is_named() {
         ("flag", "give file:PATH"),
         ("file:flag", "whole path"),
         ("port:99999", "up to 65535"),
-        ("memory:0x1000+4", "whose memory"),
+        ("memory:0x1000+4", "name the process or the position"),
         ("memory:sh:0x1000+0", "length must be"),
         ("memory:0x1000+4@soon", "count of instructions"),
     ];

@@ -164,7 +164,7 @@ fn a_signature_binds_a_pack_to_its_key() {
         .says("another key");
     user.run(&["pack", "signed.trace", "-o", "none", "--sign", "key.pub"])
         .expect(2)
-        .says("takes the private one");
+        .says("needs the private key");
     user.run(&["verify", "signed.trace", "--key", "signed.trace"])
         .expect(2)
         .says("as a key");

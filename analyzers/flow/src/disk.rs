@@ -12,7 +12,7 @@ limit!(
     static LABELLED = "labelled-disk",
     256 << 20,
     "bytes of the disk's sectors with labels in them",
-    "the labels that go to further sectors are dropped",
+    "labels written to further sectors are dropped",
 );
 
 const SECTOR: usize = 512;

@@ -15,7 +15,7 @@ limit!(
     static LABELLED = "taint-memory",
     512 << 20,
     "bytes of RAM with labels in it",
-    "the labels that go to further pages are dropped",
+    "labels written to further pages are dropped",
 );
 
 /// Pages whose labels have all been overwritten are not looked for until there are this many pages.

@@ -31,8 +31,8 @@ limit!(
     /// A thread has at most one.
     static OPEN_CALLS = "open-calls",
     1 << 16,
-    "system calls that are open at once",
-    "the results of those that were open are not seen",
+    "system calls in progress at once",
+    "the results of the calls in progress are not seen",
 );
 
 /// The convention by which a system call was made.

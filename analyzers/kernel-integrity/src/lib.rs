@@ -54,7 +54,8 @@ pub const PASS: PassInfo = PassInfo {
 
 #[derive(Args)]
 struct Options {
-    /// A TOML file that names the watched processes, what they may not reach, and the exceptions
+    /// A TOML file that lists the processes to watch, the kernel functions forbidden to them, and
+    /// any exceptions
     #[arg(long, value_name = "FILE", value_parser = Policy::read)]
     policy: Option<Arc<Policy>>,
 }
@@ -88,7 +89,7 @@ impl Integrity {
 
 impl Pass for Integrity {
     fn depends_on(&self) -> Option<&'static str> {
-        Some("what was done to the kernel there, or which processes came to be watched")
+        Some("what was done to the kernel earlier, or which processes were being watched")
     }
 
     fn subscriptions(&self) -> Subscriptions {

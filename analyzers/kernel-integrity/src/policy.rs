@@ -61,7 +61,10 @@ impl Policy {
         if text.trim().is_empty() {
             return Err("the file is empty; leave --policy out to have the defaults".into());
         }
-        let policy: Self = toml::from_str(text).map_err(|error| error.to_string())?;
+        let policy: Self = toml::from_str(text).map_err(|error: toml::de::Error| {
+            reprise_base::single_bracket_advice(text, error.message(), error.span())
+                .unwrap_or_else(|| error.to_string())
+        })?;
         let empty = |rule: &Exception| {
             rule.kind.is_none() && rule.process.is_none() && rule.symbol.is_none()
         };
@@ -162,6 +165,7 @@ mod tests {
             ("\r\n", "is empty"),
             ("wach =  ['sh']", "unknown field `wach`"),
             ("\nwatch = [true]", "line 2"),
+            ("\n[allow]\nkind = 'idt'", "line 2: write `[[allow]]`"),
             ("[[allow]]\nkind = 'rop'", "stray-return"),
             (
                 "[[allow]]\nkind = 'idt'\n[[allow]]",

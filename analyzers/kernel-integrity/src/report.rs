@@ -26,7 +26,7 @@ limit!(
     static SITES = "kernel-violators",
     10_000,
     "instructions that violate the kernel's integrity",
-    "no more violations are looked for",
+    "the search for violations stops",
 );
 
 finding_kinds!("kernel-integrity":
@@ -160,7 +160,7 @@ impl Reporter {
         }
         if let Err(exceeded) = SITES.check(self.sites.len()) {
             self.has_given_up = true;
-            let message = format!("the kernel is watched no further, because {exceeded}");
+            let message = format!("the kernel is not checked from here on, because {exceeded}");
             findings.report(Finding::unchecked("gave-up", backtrace.at, message));
         }
     }
@@ -175,7 +175,7 @@ impl Reporter {
                 format!("{count} more times")
             };
             let message = format!(
-                "{} raised `{kind}` {times}, and last here",
+                "{} raised `{kind}` {times}; this is the last time",
                 last.instruction_name()
             );
             let finding = last.finding("repeats", Severity::Warning, message);

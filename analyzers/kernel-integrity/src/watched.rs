@@ -90,8 +90,9 @@ impl Watched {
         self.unmatched.iter().flatten().map(move |&index| {
             let entry = policy.watch[index].to_string();
             let message = format!(
-                "the policy's `watch` has {entry}, which matches no process in the trace, so \
-                 nothing was forbidden to it; `-a processes` lists their names and IDs"
+                "the policy's `watch` lists {entry}, which matches no process in the trace, so \
+                 the check for forbidden functions did not apply to it; `-a processes` lists the \
+                 names and IDs of processes"
             );
             Finding::unchecked("unmatched-watch", at, message)
         })

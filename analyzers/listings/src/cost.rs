@@ -14,7 +14,7 @@ use serde::Serialize;
 
 pub const PASS: PassInfo = PassInfo {
     name: "cost",
-    about: "Measures the time and memory that a challenge set spends on a session",
+    about: "Measures the time and memory that a challenge set uses in a CGC run",
     vets: false,
     options: |none| none,
     new: |linux, _| {
@@ -93,13 +93,13 @@ impl Pass for Cost {
         if let Some(fault) = fault {
             findings.report(Finding::unreadable(
                 guest.at,
-                "the session's cost is not known",
+                "the cost of the CGC run is not known",
                 fault,
             ));
         } else if self.hosts_abi {
             let message = format!(
-                "the set ran {until_last_transfer} instructions, held {resident} kB and had \
-                 {faults} page faults"
+                "the challenge set ran {until_last_transfer} instructions, used {resident} kB and \
+                 had {faults} page faults"
             );
             let finding = Finding::new("cost", Severity::Info, guest.at, message);
             findings.report(finding.with_details(Totals {

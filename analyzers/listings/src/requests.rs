@@ -16,7 +16,7 @@ use serde::Serialize;
 
 pub const PASS: PassInfo = PassInfo {
     name: "requests",
-    about: "Lists each request of a client, and the programs run and files opened for it",
+    about: "Lists each client request, with the programs run and the files opened to serve it",
     vets: false,
     options: |none| none,
     new: |linux, _| {
@@ -171,7 +171,7 @@ impl Listing {
         let work = self.requests.work(task.tid);
         let whom = match work {
             Work::None => return None,
-            Work::Unknown => "a request that is not known".into(),
+            Work::Unknown => "an unknown request".into(),
             Work::Job(job) => format!("the job that began at {}", job.at),
             Work::Request(it) => format!("{} in session {}", it.client, it.session),
         };

@@ -31,7 +31,7 @@ limit!(
     static OPEN = "open-spans",
     1 << 20,
     "processes and connections at once",
-    "`timeline` does not say when further ones end",
+    "`timeline` does not report when further processes and connections end",
 );
 
 finding_kinds!("timeline":
@@ -143,7 +143,7 @@ impl Timeline {
 
     fn check(&mut self, noted: Result<(), Fault>, at: u64, findings: &mut Findings) {
         if let Err(fault) = noted {
-            let finding = Finding::unreadable(at, "the timeline is not whole", fault);
+            let finding = Finding::unreadable(at, "the timeline is incomplete", fault);
             self.causes.report_fault(fault, finding, findings);
         }
     }

@@ -29,7 +29,7 @@ pub fn kernel_notes(trace: &Trace, store: &Store) -> Result<Vec<u8>, String> {
         Some(_) => trace
             .kernel_notes()
             .map_err(text)?
-            .ok_or("the pack holds nothing of its kernel".into()),
+            .ok_or("the pack has no information about its kernel".into()),
         None => KernelNotes::stored(store, trace.header.kernel.hash).map_err(text),
     }
 }
@@ -147,9 +147,9 @@ impl<'a> Analyzer<'a> {
     ) -> T {
         let linux = self.linux(trace).inspect_err(|why| {
             let message = format!(
-                "nothing is known of processes, signals, files or symbols, because {why}; the \
-                 replay is \
-                 still verified, and system calls are still seen with their arguments and results"
+                "processes, signals, files and symbols cannot be identified, because {why}; the \
+                 replay is still verified, and system calls are still seen with their arguments \
+                 and results"
             );
             sink(REPLAY, Finding::unchecked("unknown-kernel", 0, message));
         });

@@ -12,7 +12,7 @@ pub struct Scope {
     /// Begin at this count of instructions, or at a time since the run began, such as 90s
     #[arg(long, value_name = "AT")]
     from: Option<At>,
-    /// End there
+    /// End at this count of instructions, or at this time
     #[arg(long, value_name = "AT")]
     to: Option<At>,
     /// Only the code that runs in this mode
@@ -128,8 +128,8 @@ impl Focus {
     /// Warns if no instruction has been in scope, since that looks the same as finding nothing.
     pub fn finish(&self, guest: &Guest, findings: &mut Findings) {
         if !self.stepped {
-            let message = "no instruction up to here is among those chosen by --from, --to, \
-                --process and --mode";
+            let message =
+                "--from, --to, --process and --mode select no instruction up to this point";
             findings.report(Finding::unchecked("out-of-scope", guest.at, message.into()));
         }
     }

@@ -15,7 +15,7 @@ const NAME_SHOWN: usize = 100;
 /// Options for a pass that [attaches](Finding::attach) files to flatten into its own.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Folder {
-    /// Write the files here, in a folder named for each trace
+    /// Write the files here, in a directory named after each trace
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
     /// Replace files that exist
@@ -48,7 +48,7 @@ impl Folder {
                     .ancestors()
                     .any(|path| path.exists() && !path.is_dir()) =>
                 {
-                    format!("cannot make the folder {name}, because a file is in the way")
+                    format!("cannot make the directory {name}, because a file is in the way")
                 }
                 None if !self.force
                     && folder

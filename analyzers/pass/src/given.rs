@@ -41,12 +41,12 @@ fn quoted(word: &str) -> String {
 
 fn text(option: &Arg, value: &OsStr) -> io::Result<String> {
     match value.to_str() {
-        _ if takes(option, "DIR") => {
-            Err(io::Error::other("a database keeps findings, and no files"))
-        }
+        _ if takes(option, "DIR") => Err(io::Error::other(
+            "a database stores findings, not output files",
+        )),
         // Its parser has had all that a pipe held.
         _ if takes(option, "FILE") && !Path::new(value).is_file() => {
-            Err(io::Error::other("it is no plain file"))
+            Err(io::Error::other("it is not a regular file"))
         }
         _ if takes(option, "FILE") => reprise_base::text(value, FILE_MIB),
         text => text
@@ -64,7 +64,12 @@ impl Options {
                 .into_iter()
                 .map(|value| text(&option, value))
                 .collect::<io::Result<_>>();
-            let refuse = |why| format!("{} cannot go with --db or --queue: {why}", flag(&option));
+            let refuse = |why| {
+                format!(
+                    "{} cannot be used with --db or --queue: {why}",
+                    flag(&option)
+                )
+            };
             given.insert(flag(&option), values.map_err(refuse)?);
         }
         Ok(given)
@@ -100,7 +105,7 @@ impl Options {
         more: impl IntoIterator<Item = String>,
     ) -> Result<Self, String> {
         if let Some(pipe) = self.files(passes).iter().find(|path| !path.is_file()) {
-            return Err(format!("{} is no plain file", pipe.display()));
+            return Err(format!("{} is not a regular file", pipe.display()));
         }
         // Passes may share an option.
         let given = passes.iter().flat_map(|pass| self.raw(pass));

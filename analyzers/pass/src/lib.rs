@@ -92,7 +92,7 @@ pub trait Pass {
     /// does. Such a trace is unchecked, and so is one that stops before the run does. `None` is for
     /// a pass that only lists what it sees.
     fn depends_on(&self) -> Option<&'static str> {
-        Some("what it would have learned there")
+        Some("what happened earlier")
     }
 
     /// Asked at the start, and again after the pass calls [`Findings::resubscribe`].

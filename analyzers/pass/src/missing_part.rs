@@ -14,11 +14,11 @@ fn missing_start(header: &Header, at: u64) -> Option<String> {
     match header.part {
         2 => Some("part 1 of the recording is not among those given".into()),
         3.. => Some(format!(
-            "the recording is taken up at part {}, without the part before",
+            "the recording starts at part {}, and the part before it was not given",
             header.part
         )),
         _ if header.is_window() || header.pack.is_some() && !is_branch && at > 0 => {
-            Some("the pack begins after its run did".into())
+            Some("the pack starts partway through the run".into())
         }
         _ => None,
     }
@@ -35,8 +35,8 @@ pub(crate) fn at_start(header: &Header, at: u64, pass: &str, unknown: &str) -> O
 
 pub(crate) fn at_end(ending: Ending, at: u64, pass: &str) -> Option<Finding> {
     let why = match ending {
-        Ending::Rotated => "the recording goes on in a part that is not among those given",
-        Ending::Cut => "the pack ends before its run did",
+        Ending::Rotated => "the recording continues in a part that was not given",
+        Ending::Cut => "the pack ends before the run does",
         _ => return None,
     };
     Some(Finding::unchecked(

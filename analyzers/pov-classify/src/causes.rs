@@ -97,11 +97,14 @@ impl References {
         let (intention, message) = match nearest.map(|(trace, known)| (trace, similarity(known))) {
             Some((trace, Some(true))) => (
                 Intention::Intended,
-                format!("intended vulnerability, as in {trace}"),
+                format!("intended vulnerability: the reference {trace} has the same root cause"),
             ),
             Some((trace, Some(false))) => (
                 Intention::OtherPath,
-                format!("intended vulnerability, by another path than in {trace}"),
+                format!(
+                    "intended vulnerability, but reached by different calls than in the reference \
+                     {trace}"
+                ),
             ),
             Some((_, None)) => (
                 Intention::Unintended,
@@ -109,7 +112,9 @@ impl References {
             ),
             None => (
                 Intention::Unknown,
-                "no reference is for this challenge, so its authors' intention is unknown".into(),
+                "no reference is for this challenge, so it is not known whether the vulnerability \
+                 is intended"
+                    .into(),
             ),
         };
         let mut compared = finding.clone();

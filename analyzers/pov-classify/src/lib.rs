@@ -41,8 +41,8 @@ use traffic::Traffic;
 
 pub const PASS: PassInfo = PassInfo {
     name: "pov-classify",
-    about: "Reports crashes and leaks, traces them to their root causes, and classifies proofs of \
-        vulnerability",
+    about: "Reports crashes and leaked flags, finds their root causes, and classifies proofs of \
+         vulnerability",
     vets: true,
     options: Secret::augment_args,
     new: |linux, options| Box::new(Classifier::new(linux, options.get())),
@@ -111,7 +111,7 @@ impl Pass for Classifier {
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         if std::mem::take(&mut self.lacks_flag) {
-            let message = "a checker is named and a flag is not; give --flag or --flag-pattern";
+            let message = "a checker is given but no flag; add --flag or --flag-pattern";
             findings.report(Finding::unchecked("flag-unseen", guest.at, message.into()));
         }
         let Some(memory) = guest.memory() else { return };

@@ -8,13 +8,16 @@ use reprise_pass::{Guest, PAGE_SIZE, SystemCall, VirtAddr, limit};
 use rustc_hash::FxHashMap;
 
 limit!(
-    static KEPT = "kept-transfers", 1 << 21,
-    "reads and writes that led to crashes and leaks", "the explanations of later ones may name no \
-     input",
+    static KEPT = "kept-transfers",
+    1 << 21,
+    "reads and writes that led to crashes and leaks",
+    "the explanations of later crashes and leaks may not name their input",
 );
 limit!(
-    static BUFFER = "whole-buffer", 256 << 20,
-    "bytes of a DECREE transmit or of a read that faults", "the rest of it is not examined",
+    static BUFFER = "whole-buffer",
+    256 << 20,
+    "bytes of a DECREE transmit or of a read that faults",
+    "the remaining bytes are not examined",
 );
 
 /// A long buffer is read in pieces of this size.

@@ -11,20 +11,20 @@ pub struct Options {
     pub processes: ProcessFilter,
     #[command(flatten)]
     pub calls: CallFilter,
-    /// Show this many bytes of data, and this many items of a list but at least 32
+    /// Show up to this many bytes of each buffer and items of each list (lists show at least 32)
     #[arg(short, long, value_name = "BYTES", default_value_t = 32)]
     #[arg(value_parser = clap::value_parser!(u32).range(..=1 << 20))]
     string_limit: u32,
     /// Show the file, pipe or socket behind each descriptor
     #[arg(short = 'y', long)]
     descriptors: bool,
-    /// Show the environment that a program is given, and not only its size
+    /// Show each new program's environment in full, instead of only its size
     #[arg(long)]
     environment: bool,
-    /// Show the session of each call on a connection, as `export listfile` numbers them
+    /// Show the session number of each call on a connection, as used by `export listfile`
     #[arg(long)]
     pub sessions: bool,
-    /// Count the calls and their errors by name, and list none
+    /// Count the calls and their errors by name, instead of listing them
     #[arg(long)]
     pub summary: bool,
 }
@@ -44,7 +44,7 @@ pub struct CallFilter {
     #[arg(long, value_name = "NAME|%CLASS,...", value_delimiter = ',', value_parser = selector)]
     #[arg(help = format!("Only these calls, and those of these classes: {}", classes()))]
     calls: Vec<String>,
-    /// All but these calls and classes
+    /// Leave out these calls and classes
     #[arg(long, value_name = "NAME|%CLASS,...", value_delimiter = ',', value_parser = selector)]
     skip_calls: Vec<String>,
 }
@@ -71,7 +71,7 @@ fn selector(text: &str) -> Result<String, String> {
     {
         true => Ok(text.into()),
         false => Err(format!(
-            "it is no system call, and none of the classes: {}",
+            "it is neither a system call nor one of these classes: {}",
             classes()
         )),
     }

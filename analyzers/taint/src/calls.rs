@@ -100,7 +100,8 @@ impl Calls {
             _ if length == 0 && (completion.result.is_some() || operation.io.is_none()) => Ok(None),
             _ => {
                 let message = format!(
-                    "what io_uring's `{}` moves is neither labelled nor listed, so some bytes may be missed",
+                    "data moved by io_uring's `{}` is neither labelled nor listed, so some bytes \
+                     may be missed",
                     operation.entry.opcode().name
                 );
                 Ok(Some(

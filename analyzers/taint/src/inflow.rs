@@ -22,7 +22,7 @@ limit!(
     static MAPPED = "taint-file",
     4 << 30,
     "bytes of a source file that is mapped or spliced",
-    "`taint` gives the rest of its cached pages no labels",
+    "`taint` does not label the rest of that file's cached pages",
 );
 
 /// A source's index in the list, and its file, socket or process if it has several.
@@ -133,7 +133,7 @@ impl Inflow {
             };
             self.streams.insert(key, (stream, 0));
             self.read.insert(key.0);
-            let message = format!("labels begin on {}", context.labels.origins.name(stream));
+            let message = format!("started labelling {}", context.labels.origins.name(stream));
             let finding = Finding::new("source", Severity::Info, context.guest.at, message)
                 .of(Some(&context.task));
             context.findings.report(finding.with_details(SourceDetails {

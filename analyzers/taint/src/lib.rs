@@ -32,7 +32,7 @@ use splices::Splices;
 
 pub const PASS: PassInfo = PassInfo {
     name: "taint",
-    about: "Follows the bytes of a source to sockets, files, arguments and jumps",
+    about: "Follows data from a source to the sockets, files, arguments and jumps that it reaches",
     vets: false,
     options: Options::augment_args,
     new: |linux, options| {
@@ -80,7 +80,7 @@ struct Taint {
 
 impl Pass for Taint {
     fn depends_on(&self) -> Option<&'static str> {
-        (!self.calls.inflow.sources.is_empty()).then_some("which bytes were labelled before")
+        (!self.calls.inflow.sources.is_empty()).then_some("which bytes were labelled earlier")
     }
 
     fn subscriptions(&self) -> Subscriptions {
@@ -201,7 +201,7 @@ impl Pass for Taint {
                 .is_some_and(|it| it.state.shadow.overflowed)
         {
             let message =
-                "some bytes lost their labels, which have reached a limit; choose fewer sources";
+                "some bytes lost their labels because a limit was reached; choose fewer sources";
             findings.report(Finding::unchecked("labels-lost", guest.at, message.into()));
         }
     }

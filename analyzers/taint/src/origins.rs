@@ -13,13 +13,13 @@ limit!(
     static BYTES = "taint-bytes",
     1023 << 20,
     "bytes of sources",
-    "`taint` gives the rest no labels",
+    "`taint` does not label further bytes",
 );
 limit!(
     static PIECES = "taint-pieces",
     1 << 22,
     "separate runs of bytes from sources",
-    "`taint` gives the rest no labels",
+    "`taint` does not label further bytes",
 );
 const STREAMS_SHOWN: usize = 4;
 

@@ -152,7 +152,7 @@ impl Outflow {
             let names =
                 Vec::from_iter(before.iter().map(|hop| format!("{} {}", hop.comm, hop.pid)));
             let earlier = if is_cut { "..., " } else { "" };
-            finding.message += &format!(", by way of {earlier}{}", names.join(", "));
+            finding.message += &format!(", via {earlier}{}", names.join(", "));
         }
         let through = hops.into_iter().map(|hop| Process {
             pid: hop.pid,

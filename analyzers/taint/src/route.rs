@@ -11,7 +11,7 @@ limit!(
     static NODES = "taint-routes",
     1 << 18,
     "processes, pipes, sockets and files that labels have passed through",
-    "`taint` forgets the ways that they took",
+    "`taint` forgets which of them the data passed through",
 );
 /// Of each process and channel, the newest are kept.
 const HOPS_SHOWN: usize = 32;

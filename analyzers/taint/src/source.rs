@@ -48,9 +48,9 @@ fn memory(text: &str) -> Result<Source, String> {
         None => Err(format!(
             "the length must be from 1 byte to {MEMORY_MIB} MiB"
         )),
-        Some(_) if process.is_none() && at.is_none() && !VirtAddr(start).is_kernel() => {
-            Err(format!("say whose memory that is, or when; {MEMORY}"))
-        }
+        Some(_) if process.is_none() && at.is_none() && !VirtAddr(start).is_kernel() => Err(
+            format!("name the process or the position for that memory; {MEMORY}"),
+        ),
         Some(end) => Ok(Source::Memory {
             process,
             range: start..end,
@@ -98,11 +98,13 @@ impl Source {
     /// Why the run may seem never to have read it.
     pub fn advice(&self) -> &'static str {
         match self {
-            Self::File(_) => "check the path, which is the guest's",
+            Self::File(_) => "check the path, which must be a path in the guest",
             Self::Port(_) => "give the guest's own port, and not the one that it was published on",
-            Self::Stdin => "it counts only if the command begins within the trace",
-            Self::FlagPage => "only a challenge binary in a contest session has one",
-            Self::Memory { .. } => "that process never had it mapped, from that time on",
+            Self::Stdin => "standard input is labelled only if the command starts within the trace",
+            Self::FlagPage => "only a challenge binary in a CGC run has a flag page",
+            Self::Memory { .. } => {
+                "the process did not have that memory mapped at or after that position"
+            }
         }
     }
 }

@@ -18,7 +18,7 @@ limit!(
     static OPEN = "taint-splices",
     1 << 12,
     "splices from pipes that are under way at once",
-    "`taint` does not list the bytes of further ones",
+    "`taint` does not list the bytes of further splices",
 );
 
 struct Splice {

@@ -44,7 +44,7 @@ pub enum AptError {
         package: String,
         wanted: &'static str,
     },
-    #[error("cannot work in the temporary folder (TMPDIR names it): {0}")]
+    #[error("cannot work in the temporary directory (set by TMPDIR): {0}")]
     Scratch(#[from] io::Error),
 }
 

@@ -56,7 +56,7 @@ pub enum Problem {
     #[error("the image unpacks to more than {} GiB, which is the limit", MAX_UNPACKED >> 30)]
     TooLarge,
     #[error(
-        "the image has too many entries; the limit is about 1,000,000 files or 100,000 folders"
+        "the image has too many entries; the limit is about 1,000,000 files or 100,000 directories"
     )]
     TooMany,
 }

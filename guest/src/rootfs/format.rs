@@ -21,7 +21,7 @@ pub enum Format {
 const CONVERT: &str = "convert it with `qemu-img convert -O raw IMAGE disk.raw`";
 const EXTRACT: &str = "find its root partition with `fdisk -l IMAGE`, and copy that out with \
                        `dd if=IMAGE of=root.ext4 skip=START count=SECTORS conv=sparse`";
-const REPACK: &str = "unpack or mount it, and give the folder or a tar of it";
+const REPACK: &str = "unpack or mount it, and give the directory or a tar of it";
 
 /// What people may take for a root disk: a magic number's offset and bytes, what it marks, and
 /// advice.

@@ -78,7 +78,9 @@ impl<'a> Defaults<'a> {
         let path = kernel.path.display();
         (self.progress)(&format!("storing this host's kernel, {path}"));
         for lack in &kernel.lacks {
-            (self.progress)(&format!("{path} lacks {lack}; --kernel takes another"));
+            (self.progress)(&format!(
+                "{path} lacks {lack}; choose another kernel with --kernel"
+            ));
         }
         let name = format!("vmlinuz-{}", kernel.release);
         Ok(keep_kernel(

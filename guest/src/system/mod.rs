@@ -86,6 +86,11 @@ impl System {
         Ok(Self::new(kernel, busybox, initrd))
     }
 
+    /// Whether the store has a busybox for guests. Without one they get the host's standard tools.
+    pub fn has_busybox(store: &Store) -> Result<bool, GuestError> {
+        Ok(store.name(busybox::NAME)?.is_some())
+    }
+
     /// Why no default kernel could be had, as far as that shows without the network.
     pub fn why_no_kernel(store: &Store) -> Result<Option<String>, GuestError> {
         Ok(match defaults::stored_kernel(store)? {

@@ -113,7 +113,7 @@ fn add(
         .and_then(|file| unpack(&path, &file))
         .map_err(damaged)?;
     let depends =
-        depends(&image).ok_or_else(|| damaged(io::Error::other("it is no kernel module")))?;
+        depends(&image).ok_or_else(|| damaged(io::Error::other("it is not a kernel module")))?;
     depends
         .split(',')
         .try_for_each(|needed| add(needed, left, read, list))?;

@@ -26,15 +26,15 @@ fn entries_that_cannot_be_placed_are_named() {
         ),
         (
             Tar::new().hard_link("link", "/etc/passwd"),
-            "hard link to /etc/passwd, which is no file in the image",
+            "hard link to /etc/passwd, which is not a file in the image",
         ),
         (
             Tar::new().folder("a", 0o755).hard_link("a/loop", "a"),
-            "hard link to a, which is no file",
+            "hard link to a, which is not a file",
         ),
         (
             Tar::new().file("a", "").file("a/b", ""),
-            "a/b: it is beneath a, which is not a folder",
+            "a/b: it is beneath a, which is not a directory",
         ),
         (
             Tar::new()
@@ -43,16 +43,16 @@ fn entries_that_cannot_be_placed_are_named() {
                 .file("a/c", ""),
             "a/c: its path has a loop",
         ),
-        (Tar::new().symlink(".", "/"), "the root must be a folder"),
+        (Tar::new().symlink(".", "/"), "the root must be a directory"),
         (Tar::new().file(&long, ""), "longer than 255 bytes"),
         (Tar::new().file(&"a/".repeat(3000), ""), "the limit is 4096"),
         (
             Tar::new().pax("uid", "-1").file("a", ""),
-            "its uid is no number",
+            "its uid is not a number",
         ),
         (
             Tar::new().pax("mtime", "noon").file("a", ""),
-            "its mtime is no number",
+            "its mtime is not a number",
         ),
         (
             Tar::new().pax("uid", "4294967296").file("a", ""),
@@ -66,7 +66,7 @@ fn entries_that_cannot_be_placed_are_named() {
         ),
         (
             Tar::new().entry(EntryType::new(b'M'), "a", b"", |_| ()),
-            "a: its type, 'M', is no kind of file",
+            "a: its type, 'M', is not a known file type",
         ),
         (
             Tar::new().pax("GNU.sparse.map", "2,1,0,1").file("a", "xy"),

@@ -24,11 +24,11 @@ const LONGEST_NAME: usize = 100;
 pub enum BookmarkError {
     #[error("cannot read the bookmarks in {0}: {1}")]
     Read(PathBuf, io::Error),
-    #[error("line {1} of {0} is not a bookmark: {2}; mend or remove that line")]
+    #[error("line {1} of {0} is not a bookmark: {2}; fix or remove that line")]
     Malformed(PathBuf, usize, String),
     #[error("cannot save the bookmarks in {0}: {1}")]
     Write(PathBuf, io::Error),
-    #[error("the bookmarks in {0} pass the limit of 8 MiB; remove some")]
+    #[error("the bookmarks in {0} exceed the limit of 8 MiB; remove some")]
     TooMany(PathBuf),
     #[error(
         "a bookmark's name begins with a letter, and has up to {LONGEST_NAME} letters, digits and \

@@ -22,9 +22,9 @@ pub enum KeyError {
     Read(#[from] io::Error),
     #[error("it holds no Ed25519 key in unencrypted PEM; `reprise keygen` makes one")]
     Malformed,
-    #[error("it is a public key, and signing takes the private one")]
+    #[error("it is a public key, and signing needs the private key")]
     Public,
-    #[error("the host has no random bytes to give: {0}")]
+    #[error("cannot get random bytes from the host: {0}")]
     Entropy(getrandom::Error),
 }
 

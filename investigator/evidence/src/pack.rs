@@ -192,7 +192,7 @@ impl<W: Write> Packer<'_, W> {
 
         let start = stretch.position();
         let time = stretch.tally().nanoseconds;
-        debug!(start, "replaying a stretch to find the pages that it uses");
+        debug!(start, "replaying a segment to find the pages that it uses");
         let checkpoint = Checkpoint::of(&mut stretch.machine)?;
         stretch.machine.track_use()?;
         stretch.remember()?;
@@ -232,7 +232,7 @@ impl<W: Write> Packer<'_, W> {
         debug!(
             end = stretch.position(),
             pages = packed.pages,
-            "packed a stretch"
+            "packed a segment"
         );
         if verdict.is_none() {
             // The window ends inside this stretch. Write its end only if the recorder's own next

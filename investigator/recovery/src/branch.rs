@@ -20,13 +20,13 @@ pub enum BranchError {
     #[error("a pack lacks the memory that its run did not use; give the original trace")]
     Pack,
     #[error(
-        "a contest session cannot go on without its referee; throw again, with other binaries or \
-         another PoV"
+        "a CGC run cannot be branched, because it needs its referee; throw again, with other \
+         binaries or another PoV"
     )]
     Contest,
     #[error(
-        "nothing is mapped at {0} at instruction {1}; choose an instant at which its process \
-         runs, and has used that page"
+        "nothing is mapped at {0} at instruction {1}; choose a position at which the process is \
+         running and has already used that page"
     )]
     Unmapped(VirtAddr, u64),
 }
@@ -65,7 +65,7 @@ impl FromStr for Edit {
                     .ok()
                     .or(text.parse().ok().map(i64::cast_unsigned)),
             }
-            .ok_or(format!("`{text}` is no 64-bit number"))
+            .ok_or(format!("`{text}` is not a 64-bit number"))
         };
         match (place, gpr::NAMES.iter().position(|&name| name == place)) {
             (_, Some(register)) => Ok(Self::General(register, number(value)?)),
@@ -81,7 +81,7 @@ impl FromStr for Edit {
                 ))
             }
             _ => Err(format!(
-                "`{place}` is no address, and none of rip, rflags, {}",
+                "`{place}` is neither an address nor one of rip, rflags, {}",
                 gpr::NAMES.join(", ")
             )),
         }

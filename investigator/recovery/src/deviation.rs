@@ -193,7 +193,10 @@ impl DeviationGroup {
 
 impl fmt::Display for RequestId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "request {} of session {}", self.at, self.session)
+        match &self.client {
+            Some(client) => write!(f, "the request from {client} at {}", self.at),
+            None => write!(f, "the request at {} in session {}", self.at, self.session),
+        }
     }
 }
 

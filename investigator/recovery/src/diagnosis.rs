@@ -137,8 +137,7 @@ impl<'a> Diagnoser<'a> {
         let facts = Vec::from_iter(ran.chain(compared));
         let chances = self.network.infer(each(), &facts);
         let chances = chances.ok_or(
-            "what the trace shows is impossible by the probabilities of 0 and 1 in the model or \
-             the trust file",
+            "the trace contradicts a probability of 0 or 1 in the model or the trust file",
         )?;
         Ok(Diagnosis {
             diagnoser: self,
@@ -210,8 +209,10 @@ impl Diagnosis<'_> {
         // What went wrong comes first.
         seen.sort_by_key(|&&(_, is_bad)| !is_bad);
         let describe = |&(node, is_bad): &(usize, bool)| match components.get(node - causes.len()) {
-            Some(component) if is_bad => format!("`{}` uses it, and deviated", component.name),
-            Some(component) => format!("`{}` uses it, and ran well", component.name),
+            Some(component) if is_bad => {
+                format!("`{}` uses it, and deviated from the model", component.name)
+            }
+            Some(component) => format!("`{}` uses it, and followed the model", component.name),
             None if is_bad => "it differs from its good copy".into(),
             None => "it is the same as its good copy".into(),
         };

@@ -11,7 +11,7 @@ limit!(
     static DEVIATION_BYTES = "diagnosed-deviations",
     1 << 28,
     "bytes of deviations that `diagnose` and `recover` keep",
-    "later ones are not listed, and `recover` makes no plan",
+    "later deviations are not listed, and `recover` makes no plan",
 );
 
 /// One use of a file that has a good copy.

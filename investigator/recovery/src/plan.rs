@@ -44,7 +44,8 @@ impl<'a> Plan<'a> {
         trace: &Trace,
     ) -> Result<Self, String> {
         let first = evidence.deviations.first();
-        let first = first.ok_or("it follows its model, so there is nothing to recover from")?;
+        let first =
+            first.ok_or("the service follows its model, so there is nothing to recover from")?;
         let sessions = evidence.sessions.values();
         let mut plan = Self {
             at: first.at.saturating_sub(1),
@@ -72,15 +73,15 @@ impl<'a> Plan<'a> {
             .extend(plan.dialogues.iter().filter_map(|it| {
                 let why = it.obstacle()?;
                 Some(format!(
-                    "session {} cannot be fed again, because {why}",
+                    "session {} cannot be resent, because {why}",
                     it.session.number
                 ))
             }));
         // What comes later is checked again, as the new recording is vetted.
         let unchecked = evidence.gaps.iter().filter(|(at, _)| *at < plan.at);
-        plan.obstacles.extend(
-            unchecked.map(|(_, why)| format!("the run that it would keep is not vetted: {why}")),
-        );
+        plan.obstacles.extend(unchecked.map(|(_, why)| {
+            format!("the part of the run that would be kept is not vetted: {why}")
+        }));
         Ok(plan)
     }
 
@@ -106,7 +107,7 @@ impl<'a> Plan<'a> {
         self.obstacles.extend(
             deviation::group(untold.into_iter())
                 .iter()
-                .map(|group| format!("it cannot tell which request to drop: {group}")),
+                .map(|group| format!("the request to drop cannot be identified: {group}")),
         );
         for request in offenders {
             self.drop_offender(request, evidence);
@@ -213,7 +214,7 @@ impl<'a> Plan<'a> {
 fn hidden_requests(dialogue: &Dialogue) -> Option<String> {
     match dialogue.http_requests {
         _ if dialogue.session.is_encrypted => Some("its connection is encrypted".into()),
-        count @ 2.. => Some(format!("its client sent {count} requests of HTTP at once")),
+        count @ 2.. => Some(format!("its client sent {count} HTTP requests at once")),
         _ => None,
     }
 }

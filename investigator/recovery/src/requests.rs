@@ -31,7 +31,7 @@ limit!(
     static REQUEST_BYTES = "recovered-requests",
     1 << 30,
     "bytes of clients' requests that `recover` keeps",
-    "not all of them can be fed again",
+    "some requests cannot be resent",
 );
 
 /// What each session, request and job counts as.
@@ -67,7 +67,7 @@ impl Kept {
         if connection.protocol == Protocol::Udp {
             if is_from_client {
                 let client = request.client;
-                let message = format!("session {number}, of UDP from {client} to port {port}");
+                let message = format!("UDP session {number}, from {client} to port {port}");
                 let finding = Finding::new("datagrams", Severity::Info, frame.at, message);
                 let earlier = self
                     .datagrams

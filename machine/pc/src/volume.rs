@@ -19,14 +19,14 @@ pub enum VolumeError {
     #[error("cannot read {0}: {1}")]
     Image(String, StoreError),
     #[error(
-        "the trace's pages pass the limit of {} MiB in the temporary folder; if you trust it, set \
-         REPRISE_TEMP_BUDGET to more MiB",
+        "the trace's pages exceed the limit of {} MiB in the temporary directory; if you trust \
+         the trace, set REPRISE_TEMP_BUDGET to more MiB",
         .0 >> 20
     )]
     Budget(u64),
-    #[error("cannot read the guest's pages back from the temporary folder (TMPDIR names it): {0}")]
+    #[error("cannot read the guest's pages back from the temporary directory (set by TMPDIR): {0}")]
     Read(io::Error),
-    #[error("cannot keep the guest's pages in the temporary folder (TMPDIR names it): {0}")]
+    #[error("cannot keep the guest's pages in the temporary directory (set by TMPDIR): {0}")]
     Write(io::Error),
 }
 

@@ -6,14 +6,13 @@ use reprise_schema::ImageId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("there is no place for the store, as HOME is not set; set REPRISE_HOME to a folder")]
+    #[error("there is no place for the store, as HOME is not set; set REPRISE_HOME to a directory")]
     NoHome,
     #[error("{0} is {1:?}; give a whole number of MiB with no unit")]
     BadBudget(&'static str, OsString),
     #[error(
-        "image {id} is not in the store at {store}; copy it from the images folder of the \
-         recording \
-         machine's store, or set REPRISE_HOME to a store that has it"
+        "image {id} is not in the store at {store}; copy it from the images directory of the \
+         recording machine's store, or set REPRISE_HOME to a store that has it"
     )]
     Missing { id: ImageId, store: PathBuf },
     #[error(
@@ -30,14 +29,12 @@ pub enum StoreError {
     BadName { path: PathBuf },
     #[error(
         "cannot read {path}: {cause}; a store is private to its owner unless it is in a team's \
-         folder, so check \
-         its permissions, or set REPRISE_HOME to another store"
+         directory, so check its permissions, or set REPRISE_HOME to another store"
     )]
     Read { path: PathBuf, cause: io::Error },
     #[error(
         "cannot write to the store at {store}: {cause}; check its permissions and free space, or \
-         set \
-         REPRISE_HOME to a writable folder"
+         set REPRISE_HOME to a writable directory"
     )]
     Write { store: PathBuf, cause: io::Error },
     /// What was to supply an image's contents failed, and the store did not.

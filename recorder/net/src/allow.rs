@@ -75,10 +75,10 @@ impl FromStr for Destination {
         };
         if address.is_loopback() {
             return Err(
-                "that is the guest's own loopback; say `host` for the host's, which is at 10.0.2.2",
+                "that is the guest's own loopback; use `host` for the host's, which is at 10.0.2.2",
             );
         } else if address.is_unspecified() && prefix == 32 {
-            return Err("say `any` to allow every address");
+            return Err("use `any` to allow every address");
         }
         Ok(Self::Block(Ipv4Cidr::new(address, prefix)))
     }

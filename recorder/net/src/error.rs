@@ -15,7 +15,9 @@ pub enum NetError {
     Resolve(String, io::Error),
     #[error("cannot read /etc/resolv.conf, to find a name server for the guest: {0}")]
     Resolver(io::Error),
-    #[error("a TAP device excludes published ports, allowed addresses and the sinkhole")]
+    #[error(
+        "a TAP device cannot be combined with published ports, allowed addresses or the sinkhole"
+    )]
     TapIsAlone,
     #[error(
         "there is no network device {0}; make it with \

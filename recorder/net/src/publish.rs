@@ -105,7 +105,7 @@ impl FromStr for Publish {
             None | Some("localhost") => (Ipv4Addr::LOCALHOST, host_port).into(),
             Some(_) => host
                 .parse()
-                .map_err(|_| "give the host's address as 0.0.0.0 or [::1] are written")?,
+                .map_err(|_| "give the host's address in a form such as 0.0.0.0 or [::1]")?,
         };
         Ok(Self {
             host,

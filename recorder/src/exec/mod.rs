@@ -16,7 +16,7 @@ pub(crate) use relay::Relay;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExecError {
-    #[error("nothing is recording to {0}; give the path that a running `reprise record` got as -o")]
+    #[error("nothing is recording to {0}; give the -o path of a running `reprise record`")]
     NoRecording(PathBuf),
     #[error("{0} is being recorded by another user; run this as that user")]
     Stranger(PathBuf),
@@ -27,7 +27,7 @@ pub enum ExecError {
     /// The reason is the guest's text, and may hold anything.
     #[error("{0}")]
     Failed(String),
-    #[error("the guest's agent answered with nonsense; the guest may have been taken over")]
+    #[error("the guest's agent sent an invalid reply; the guest may have been compromised")]
     Nonsense,
     #[error(transparent)]
     Undelivered(#[from] crate::Undelivered),

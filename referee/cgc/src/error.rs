@@ -25,13 +25,14 @@ pub enum CgcError {
     SetSize(usize),
     #[error("the guest could not load {0}; raise --memory")]
     Unloadable(String),
-    #[error("the guest did not see the session through: {}", .0.ending)]
+    #[error("the guest did not finish the CGC run: {}", .0.ending)]
     Guest(Outcome),
     #[error(
-        "the guest's agent makes no sense, so its kernel may have been subverted; vet the trace"
+        "the guest's agent sent an invalid message, so its kernel may have been subverted; vet \
+         the trace"
     )]
     Garbled,
-    #[error("the trace does not say, or garbles, its `{0}`")]
+    #[error("the trace's `{0}` is missing or malformed")]
     MissingNote(&'static str),
     #[error(transparent)]
     Trace(#[from] reprise_schema::TraceError),

@@ -96,7 +96,10 @@ impl fmt::Display for Crash {
             (name @ "SIGKILL", _) => {
                 write!(f, "died of {name}, because the guest ran out of --memory")
             }
-            (name @ "SIGSYS", _) => write!(f, "died of {name}, because it tried to call Linux"),
+            (name @ "SIGSYS", _) => write!(
+                f,
+                "died of {name}, because it tried to make a Linux system call"
+            ),
             (name, Some(Registers { eip, .. })) => write!(f, "died of {name} at {eip:#010x}"),
             (name, None) => write!(f, "died of {name}"),
         }

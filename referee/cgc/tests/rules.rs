@@ -147,7 +147,10 @@ fn a_bad_rule_gets_its_line_and_cause() {
         ),
         (rule(r#"match:"";"#), "a string is empty"),
         (rule(r#"match:"a;"#), "a string is never closed"),
-        (rule(r#"match:"%n";"#), "'%' is no letter, digit or space"),
+        (
+            rule(r#"match:"%n";"#),
+            "'%' is not a letter, digit or space",
+        ),
         (rule(r#"match:"\x4";"#), "the only escape is"),
         (
             rule(r#"match:"abc", 2;"#),

@@ -49,7 +49,7 @@ pub enum EventError {
     },
     #[error("{} holds no *.trace file", .0.display())]
     NoTraces(PathBuf),
-    #[error("cannot keep findings in the temporary folder (TMPDIR names it): {0}")]
+    #[error("cannot keep findings in the temporary directory (set by TMPDIR): {0}")]
     Spool(io::Error),
     #[error("cannot make the table of leaks and crashes: {0}")]
     IncidentTable(#[source] rusqlite::Error),

@@ -39,7 +39,7 @@ pub struct Vetter<'a> {
 /// Why a replay has no report.
 #[derive(Debug, thiserror::Error)]
 pub enum VetError {
-    #[error("the replay has spent its budget of {what}, {}", loss(*has_ended))]
+    #[error("the replay exceeded its budget of {what}, {}", loss(*has_ended))]
     OverBudget {
         at: u64,
         what: String,
@@ -57,7 +57,8 @@ pub enum VetError {
 
 fn loss(has_ended: bool) -> &'static str {
     if has_ended {
-        "but only after the end of the trace, so just some explanations or final checks are missing"
+        "but only after the end of the trace, so only some explanations or final checks are \
+         missing"
     } else {
         "so the rest is unvetted"
     }
@@ -65,8 +66,12 @@ fn loss(has_ended: bool) -> &'static str {
 
 impl VetError {
     fn host(cause: impl ToString) -> Self {
-        let folder = format!("the temporary folder {}", env::temp_dir().display());
-        Self::Host(cause.to_string().replace("the temporary folder", &folder))
+        let folder = format!("the temporary directory {}", env::temp_dir().display());
+        Self::Host(
+            cause
+                .to_string()
+                .replace("the temporary directory", &folder),
+        )
     }
 }
 

@@ -121,7 +121,7 @@ pub fn from_database(path: &Path, remarks: &mut Remarks) -> Result<Scores> {
                 let lacks = if rounds.is_none() {
                     "was not polled"
                 } else {
-                    "met no reference PoV"
+                    "was not tested with a reference PoV"
                 };
                 remarks.notes.push(format!(
                     "team {team} scores nothing in {challenge}, since it {lacks}"

@@ -64,7 +64,7 @@ impl<G: Ord + Display, V> GridBuilder<G, V> {
                 }
                 _ => (
                     line,
-                    format!("team {team} is unknown to most of the rest, and missing from {group}"),
+                    format!("team {team} appears in few other places, and is missing from {group}"),
                 ),
             });
         }

@@ -66,8 +66,8 @@ impl Sessions {
         }
         if unlabelled > 0 {
             remarks.notes.push(format!(
-                "{unlabelled} traces are left out, being unreadable, or no poll with a team or \
-                 throw with two"
+                "{unlabelled} traces are left out, because they are unreadable, or are neither a \
+                 poll with --team nor a throw with --team and --thrower"
             ));
         }
         Ok(sessions)
@@ -95,7 +95,8 @@ impl Sessions {
             let claimed = note("result").is_some_and(|result| result.starts_with("ok"));
             if claimed && !is_verified {
                 report_unsupported(
-                    "the poll is said to pass, but its trace does not replay to the end".into(),
+                    "the poll was recorded as passed, but its trace does not replay to the end"
+                        .into(),
                 );
             }
             let cost = |name| detail("cost", name)?.as_f64();

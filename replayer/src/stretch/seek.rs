@@ -17,7 +17,10 @@ const NEAR: u64 = 1 << 14;
 pub enum SeekError {
     #[error(transparent)]
     Replay(#[from] ReplayError),
-    #[error("instruction {at} is before the replay's start or in a gap; it can go on from {start}")]
+    #[error(
+        "instruction {at} is before the replay's start or in a gap; the replay can continue from \
+         {start}"
+    )]
     Before { at: u64, start: u64 },
     #[error("instruction {at} is beyond the replay, which stops at {end}")]
     Beyond { at: u64, end: u64 },

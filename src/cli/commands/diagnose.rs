@@ -195,16 +195,19 @@ impl Investigation {
     pub fn print(&self, diagnosis: &Diagnosis) {
         let groups = self.evidence.grouped_deviations();
         if groups.is_empty() {
-            print::line("It follows its model.");
+            print::line("The service follows its model.");
         }
         groups.iter().for_each(print_group);
         if !diagnosis.is_weighed {
             if !groups.is_empty() {
-                print::line("\nThe model has nothing to weigh here, so no resource is blamed.");
+                print::line(
+                    "\nThe model cannot tell its resources apart on this evidence, so \
+                     none is blamed.",
+                );
             }
             return;
         }
-        print::line("\nCompromised, with the probability:");
+        print::line("\nProbability that each resource is compromised:");
         for suspect in diagnosis.suspects().iter().filter(|it| it.kind.is_some()) {
             print::line(&format!(
                 "  {:.3}  {}",

@@ -83,9 +83,9 @@ fn show(difference: &Difference, names: [String; 2]) {
         .unwrap_or(0);
     for parting in &difference.partings {
         let what = if parting.kind == "branch" {
-            "Control flow parts"
+            "Control flow differs"
         } else {
-            "System calls part"
+            "System calls differ"
         };
         say(format!("{what} in {}:", parting.sides[0].thread.comm));
         for (

@@ -249,7 +249,7 @@ fn show(
     let incomplete =
         "none: the trace is incomplete, because its recorder was killed or the file is truncated";
     let signature = signer(header).map_or("unsigned".into(), |key| {
-        format!("says that it is signed by {key}")
+        format!("claims to be signed by {key}")
     });
     let rows = [
         (

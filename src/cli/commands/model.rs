@@ -77,7 +77,7 @@ impl TrainingArgs {
                 if finding.is_unchecked() {
                     status = Status::NOT_REPLAYED;
                     print::note(&format!(
-                        "not all of {} is learned: {}",
+                        "only part of {} was learned: {}",
                         path.display(),
                         finding.message
                     ));
@@ -127,7 +127,7 @@ fn baseline(training: &TrainingArgs) -> Result<Status> {
     training.output.write_all(json)?;
     baseline.services().for_each(|(name, count)| {
         let caveat = match count < ENOUGH_CONNECTIONS {
-            true => "; that is too few for one new thing to raise an alert",
+            true => "; that is too few for a single new behaviour to raise an alert",
             false => "",
         };
         let count = text::count(count);

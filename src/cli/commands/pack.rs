@@ -70,15 +70,15 @@ pub fn run(args: Args) -> Result<Status> {
     }
     for limit in &packed.limits {
         print::note(&format!(
-            "the pack may lack what lies beyond a limit: {limit}"
+            "the pack may be missing data because a limit was reached: {limit}"
         ));
     }
     if packed.verified {
         return Ok(Status::SUCCESS);
     }
     print::note(
-        "the trace diverges or is incomplete there, and so is the pack; \
-         `reprise replay` says where",
+        "the trace diverges or is incomplete in the packed range, so the pack is too; `reprise \
+         replay` says where",
     );
     Ok(Status::NOT_REPLAYED)
 }

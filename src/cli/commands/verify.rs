@@ -112,7 +112,7 @@ impl Verifier {
             );
             ensure!(
                 header.previous == Some(link),
-                "it does not follow on from part {part} as that is now"
+                "it does not continue the given part {part}"
             );
         }
         let (present, absent): (Vec<_>, Vec<_>) = header
@@ -175,7 +175,7 @@ fn report(path: &Path, outcome: Result<(Intact, usize)>, args: &Args) -> Status 
         let signature = match (signer, &args.key) {
             (Some(signer), Some(_)) => format!("signed by the given key, {signer}"),
             (Some(signer), None) => {
-                format!("signed by {signer}; give --key to check whose that is")
+                format!("signed by {signer}; give --key to check that this is the key you expect")
             }
             (None, _) => "not signed, so anyone could have made it".into(),
         };

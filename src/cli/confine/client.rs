@@ -62,9 +62,11 @@ impl Client {
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        command
-            .spawn()
-            .map_err(|error| io::Error::other(format!("cannot start its broker: {error}")))?;
+        command.spawn().map_err(|error| {
+            io::Error::other(format!(
+                "cannot start the helper process that creates files: {error}"
+            ))
+        })?;
 
         let temporary = reprise_base::fs::access::private_temp_dir().ok();
         config
@@ -106,7 +108,7 @@ impl Client {
         let exchange =
             wire::send(&socket, request, descriptors).and_then(|()| wire::receive(&socket));
         let (answer, mut files): (Answer, _) = exchange.map_err(|_| {
-            io::Error::other("the process that makes this one's files has been killed")
+            io::Error::other("the helper process that creates files has been killed")
         })?;
         let found = answer.map_err(|(number, text)| {
             number.map_or(io::Error::other(text), io::Error::from_raw_os_error)

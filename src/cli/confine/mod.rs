@@ -41,7 +41,7 @@ pub fn is_wanted() -> bool {
 
 fn warn(cause: impl std::fmt::Display) {
     print::note(&format!(
-        "this process is not wholly confined: {cause}; {SWITCH}=off silences this"
+        "this process is not fully confined: {cause}; {SWITCH}=off silences this"
     ));
 }
 

@@ -26,7 +26,7 @@ fn a_flawed_model_is_refused_with_its_line_before_any_replay() {
         (
             "name = \"request\"",
             "name = \"request\"\nwithin = \"request\"",
-            "a cycle: `request` lies within itself",
+            "a cycle: `request` is nested within itself",
         ),
         (
             "name = \"memory\"",
@@ -51,10 +51,15 @@ fn a_flawed_model_is_refused_with_its_line_before_any_replay() {
         (
             "read /srv/loader",
             "syscall opne",
-            "`opne` is no system call",
+            "`opne` is not a system call",
         ),
         ("read /srv/loader", "refused call parse", "can be `refused`"),
         ("writers", "wrighters", "unknown field"),
+        (
+            "[[component]]",
+            "[child]\n[[component]]",
+            "write `[[child]]`",
+        ),
         (
             "name = \"planner\"",
             "name = \"planner\"",
@@ -112,7 +117,7 @@ fn system_calls_bound_components_and_a_store_that_is_undone_is_seen() {
         ),
         (
             "[[component]]\nname = 'a'\nentry = 'call parse'\n[[component]]\nname = 'b'\nentry = 'call update'\nafter = ['b']",
-            "it did `call update`; the model expects `call parse`",
+            "the process did `call update`; the model expects `call parse`",
         ),
     ] {
         user.write("model.toml", [head, rest].concat());
@@ -133,7 +138,7 @@ fn system_calls_bound_components_and_a_store_that_is_undone_is_seen() {
         .expect(3)
         .text();
     assert!(
-        found.contains("`nonesuch`, on its line 7, is unknown"),
+        found.contains("no symbol `nonesuch`, which line 7 of the model uses"),
         "{found}"
     );
 }
@@ -196,7 +201,7 @@ fn a_learned_model_of_redis_allows_new_traffic_and_no_shell() {
         .expect(1)
         .json()["deviation"]["message"];
     assert!(
-        message.as_str().unwrap().contains("it did `run "),
+        message.as_str().unwrap().contains("the process did `run "),
         "{message}"
     );
 }

@@ -108,7 +108,7 @@ fn only_the_offenders_are_dropped_and_clients_wait_until_the_rest_is_vetted() {
 
     let told = user.modelled(&["diagnose", "run.trace"]).expect(1).text();
     assert_eq!(told.matches("`write /tmp/dropped`").count(), 1, "{told}");
-    assert_eq!(told.matches(" of session ").count(), 3, "{told}");
+    assert_eq!(told.matches("the request from ").count(), 3, "{told}");
     assert!(!told.contains("memory"), "{told}");
 
     let [port] = ports();
@@ -146,7 +146,7 @@ fn only_the_offenders_are_dropped_and_clients_wait_until_the_rest_is_vetted() {
     // It goes back to the offender itself, in the middle of its connection.
     assert_eq!(plan["at"], plan["offenders"][0]["at"]);
     let lost = plan["lost"].to_string();
-    for input in ["of UDP", "`true`", "5 bytes of standard input"] {
+    for input in ["UDP session", "`true`", "5 bytes of standard input"] {
         assert!(lost.contains(input), "{lost}");
     }
     assert_eq!(recovered["resources"], json!([]));
@@ -172,7 +172,7 @@ fn a_recovery_that_deviates_again_does_not_go_live() {
     service.stop();
     user.modelled(&["recover", "run.trace", "-o", "new.trace", "-p", "0:7000"])
         .expect(2)
-        .says("left its model again")
+        .says("deviated from its model again")
         .says("`write /tmp/repaired`")
         .omits("recovered")
         .omits("leads to");
@@ -194,11 +194,11 @@ fn no_recovery_begins_with_an_offender_that_cannot_be_told_or_a_request_that_can
     let refused = user
         .modelled(&["recover", "run.trace", "-o", "new.trace"])
         .expect(2)
-        .says("cannot tell which request to drop")
+        .says("the request to drop cannot be identified")
         .says("`write /tmp/stray`, for no request")
-        .says("2 requests of HTTP at once")
-        .says("cannot be fed again, because it is encrypted");
-    assert!(!text(&refused.stdout).contains("go on live"));
+        .says("2 HTTP requests at once")
+        .says("cannot be resent, because it is encrypted");
+    assert!(!text(&refused.stdout).contains("continue live"));
     assert!(!user.path("new.trace").exists());
 }
 
@@ -238,7 +238,7 @@ fn trust_outlasts_a_trace_and_each_trace_counts_once() {
     );
     user.modelled(&["recover", "run.trace", "-o", "run.trace", "--force"])
         .expect(2)
-        .says("which it is made from");
+        .says("would overwrite its own input");
     assert!(blamed > 0.5 && (distrust(&["SET 1 1 1"], 0) - blamed).abs() < 1e-9);
 
     user.shell("true").expect(0);

@@ -98,10 +98,10 @@ fn a_learned_model_covers_scripts_and_ties_each_deviation_to_its_request() {
     };
     serve(&user, &BENIGN[..3]);
     fs::rename(user.path("run.trace"), user.path("pages.trace")).unwrap();
-    learn(&["pages.trace"]).says("not known whether training has settled");
+    learn(&["pages.trace"]).says("cannot tell whether training has converged");
     serve(&user, &BENIGN);
-    learn(&["pages.trace", "run.trace"]).says("has not settled");
-    learn(&["run.trace", "pages.trace"]).says("has settled");
+    learn(&["pages.trace", "run.trace"]).says("has not converged");
+    learn(&["run.trace", "pages.trace"]).says("has converged");
     let model = text(&user.read("model.toml"));
     assert!(model.contains("\"refused read /www/tried\""), "{model}");
 
@@ -131,7 +131,7 @@ fn a_child_that_no_model_covers_is_not_clean() {
     user.write("server.toml", server);
     let found = deviations(&user, &["server.toml"], 3);
     let message = found[0]["message"].as_str().unwrap();
-    assert!(message.contains("ran /www/cgi-bin/do, for which there is no [[child]]"));
+    assert!(message.contains("ran /www/cgi-bin/do, which no [[child]] in the model covers"));
 
     let learn = ["model", "learn", "run.trace", "-o", "script.toml"];
     user.run(&[&learn[..], &["--program", "do"]].concat())
@@ -179,5 +179,8 @@ fn a_script_that_began_before_the_trace_is_followed() {
     let relative = "'read **']\nprohibit = ['read etc/group']";
     user.write("model.toml", model.replace("'read /tmp/names']", relative));
     let message = deviations(&user, &["model.toml"], 3)[0]["message"].to_string();
-    assert!(message.contains("line 5, prohibits nothing"), "{message}");
+    assert!(
+        message.contains("line 5 of the model, prohibits nothing"),
+        "{message}"
+    );
 }

@@ -94,8 +94,8 @@ const REWIND: &str = r#"
 
     > eval "monitor origin %p", &pointer
     origin1.1
-    copies it
-    the kernel stores it
+    copies the value
+    the kernel stores the value
     > eval "monitor last-write %p 4", &counter
     counter = twice(21)
     > eval "monitor reverse %p", twice
@@ -115,7 +115,7 @@ const REWIND: &str = r#"
     > monitor start
     ld-linux
     > monitor fault
-    crash: it died of SIGSEGV
+    crash: rewind died of SIGSEGV
     return *pointer
     > monitor goto call
     counter = twice(21)
@@ -162,8 +162,8 @@ fn a_decree_service_from_its_crash_to_the_overwrite() {
         !warning
         > monitor origin pc
         `ret`
-        at {overwrite:#x} copies it
-        the kernel stores it
+        at {overwrite:#x} copies the value
+        the kernel stores the value
         > reverse-stepi
         > x/i $pc
         ret
@@ -392,7 +392,7 @@ fn a_kvm_trace_of_a_kernel_that_is_not_linux() {
         > print $pc == $before && $icount == 1000
         = 1
         > monitor process 1
-        error: the guest's kernel is not understood
+        error: Reprise cannot read this kernel's data structures
         > continue
         the replay ends here
         > reverse-stepi";

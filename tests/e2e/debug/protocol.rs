@@ -52,8 +52,8 @@ fn the_server_survives_bad_clients() {
         ("bookmark kept", "already"),
         ("bookmark 90s", "begins with a letter"),
         ("last-write flags", "give a general or XMM register"),
-        ("back-to 0x10", "was not run"),
-        ("caller", "no call led here"),
+        ("back-to 0x10", "was not executed"),
+        ("caller", "no call to this function was found"),
         ("origin 0x0", "not in memory"),
         ("fly", "unrecognized"),
     ] {
@@ -146,5 +146,8 @@ fn each_of_the_hotkeys_in_ida_does_its_work() {
             "{place}, in:\n{said}"
         );
     }
-    assert!(user.bookmarks().contains("the kernel stores it"), "{said}");
+    assert!(
+        user.bookmarks().contains("the kernel stores the value"),
+        "{said}"
+    );
 }

@@ -19,7 +19,7 @@ fn only_the_routes_of_a_benign_trace_are_excused() {
     analyze("quiet.trace", &[]).expect(1);
     analyze("quiet.trace", &benign)
         .expect(0)
-        .says("rehearsal.trace excuses 1 route");
+        .says("rehearsal.trace marks 1 route as benign");
 
     let words = [&benign[..], &["--db", "e.db"]].concat();
     analyze("game.trace", &words)
@@ -31,7 +31,7 @@ fn only_the_routes_of_a_benign_trace_are_excused() {
     assert_eq!(user.query("e.db", "SELECT count(*) FROM incidents"), "1");
     analyze("game.trace", &words)
         .expect(1)
-        .says("1 known before");
+        .says("1 already vetted");
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_benign_trace_that_is_of_no_use_is_named() {
     };
     analyze("idle.trace", &FLAG)
         .expect(0)
-        .says("no flag leaves in the benign trace idle.trace");
+        .says("no flag is sent in the benign trace idle.trace");
     analyze("crash.trace", &FLAG)
         .expect(0)
         .says("may not be benign");

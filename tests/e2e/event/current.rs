@@ -67,7 +67,7 @@ fn fewer_checks_clear_no_alert_unless_asked_to() {
         let rerun = user
             .vet(fewer)
             .expect(1)
-            .says("`pov-classify --flag /tmp/flag` found still counts; --forget");
+            .says("`pov-classify --flag /tmp/flag` still count; --forget");
         assert_eq!(
             rerun.says("1 alert").text().matches("ALERT: leak").count(),
             1
@@ -81,7 +81,7 @@ fn fewer_checks_clear_no_alert_unless_asked_to() {
     // A result that has the same alert takes its place.
     user.vet(&[&flag[..], &PATTERN].concat())
         .expect(1)
-        .omits("still counts");
+        .omits("still count");
     assert_eq!(
         [user.query("e.db", "SELECT count(*) FROM kept"), leaks()],
         ["0", "1"]
@@ -116,7 +116,7 @@ fn an_alert_counts_though_its_trace_is_over_budget_or_cut_short() {
     user.vet(&words).expect(3).says("1 alert");
     user.run(&[&["analyze"], &words[..]].concat())
         .expect(3)
-        .says("verdict: alert, and not all was checked");
+        .says("verdict: alert, and some checks were incomplete");
     user.vet(&[&["cut.trace"][..], &PATTERN].concat())
         .expect(3)
         .says("1 alert");
@@ -137,7 +137,7 @@ fn an_alert_counts_though_its_trace_is_over_budget_or_cut_short() {
     page.click("summary");
     assert!(
         page.text(".story")
-            .contains("Not all was checked: the trace stops before"),
+            .contains("Incomplete checks: the trace stops before"),
         "{}",
         page.text(".story")
     );
@@ -170,7 +170,7 @@ fn a_throws_crash_counts_though_the_rest_is_over_budget() {
         .says("1 alert")
         .text();
     assert!(
-        said.contains("crash without control") && !said.contains("does not bear out"),
+        said.contains("crash without control") && !said.contains("the replay contradicts"),
         "{said}"
     );
 }
@@ -193,7 +193,7 @@ fn results_are_keyed_by_all_that_they_depend_on() {
     let mut limited = user.command(&["analyze", "--db", "e.db", "run.trace"]);
     Ran::from(limited.env("REPRISE_LIMITS", "gaps=5").output().unwrap())
         .expect(0)
-        .omits("known before");
+        .omits("already vetted");
     user.query("e.db", "UPDATE passes SET version = 'old ' || version");
     user.report().says("another version of Reprise vetted: 1");
 
@@ -202,9 +202,9 @@ fn results_are_keyed_by_all_that_they_depend_on() {
         user.write("hosts", good);
         user.vet(&["run.trace", "-a", "behavior", "--model", "model.toml"])
     };
-    vet_with("one").omits("known before");
-    vet_with("one").says("1 known before");
-    vet_with("another").omits("known before");
+    vet_with("one").omits("already vetted");
+    vet_with("one").says("1 already vetted");
+    vet_with("another").omits("already vetted");
 }
 
 const MODEL: &str = r#"
@@ -245,7 +245,7 @@ fn a_run_counts_once_however_it_is_reached() {
     let said = user
         .vet(&["in"])
         .expect(1)
-        .says("1 clean, 1 alert; 2 known before; 4 copies or packs not counted")
+        .says("1 clean, 1 alert; 2 already vetted; 4 copies or packs not counted")
         .text();
     let alone = user.run(&["analyze", "in/throw.trace"]).expect(1).text();
     let alerts = |text: &str| text.matches("ALERT: ").count();
@@ -270,10 +270,9 @@ fn a_run_counts_once_however_it_is_reached() {
         page.text("#causes")
     );
     page.click("summary");
-    assert!(
-        page.text(".story")
-            .contains("Counted with it: a-pack.trace, b-pack.trace, throw.trace, window.trace")
-    );
+    assert!(page.text(".story").contains(
+        "Parts, copies and packs: a-pack.trace, b-pack.trace, throw.trace, window.trace"
+    ));
 
     // With only packs left, one of them stands for the run.
     ["in/copy.trace", "in/throw.trace"]
@@ -303,10 +302,10 @@ fn what_is_gone_stops_counting_and_keeps_its_results() {
     fs::rename(user.path("in"), user.path("moved")).unwrap();
     user.report()
         .says("covers 2 traces")
-        .says("no folder of its traces is on this machine");
+        .says("none of the database's trace directories is on this machine");
     user.vet(&["moved"])
         .expect(1)
-        .says("1 alert; 1 known before");
+        .says("1 alert; 1 already vetted");
     assert_eq!(user.query("e.db", COUNTS), "alert|1");
 }
 
@@ -447,7 +446,7 @@ fn a_rotated_recording_has_one_row() {
 
     // Its alert needed the first part, and outlives it.
     fs::remove_file(user.path(&parts[0])).unwrap();
-    vet().expect(1).says("1 alert; 1 known before");
+    vet().expect(1).says("1 alert; 1 already vetted");
 }
 
 #[test]
@@ -468,14 +467,14 @@ fn what_is_left_of_a_recording_takes_over_its_alerts() {
         fs::remove_file(user.path(part)).unwrap();
     }
     for words in [&["game"][..], &flag] {
-        let rerun = user.vet(words).expect(1).says("still counts");
+        let rerun = user.vet(words).expect(1).says("still count");
         assert_eq!(rerun.text().matches("ALERT: leak").count(), 1);
         assert_eq!(user.query("e.db", COUNTS), "alert|1");
     }
     for (part, bytes) in earlier.iter().zip(contents) {
         user.write(part, bytes);
     }
-    user.vet(&flag).expect(1).omits("still counts");
+    user.vet(&flag).expect(1).omits("still count");
     assert_eq!(user.query("e.db", "SELECT count(*) FROM kept"), "0");
 }
 
@@ -490,7 +489,7 @@ fn a_pack_takes_over_the_alerts_of_its_trace() {
 
     fs::remove_file(user.path("run.trace")).unwrap();
     assert!(user.page().text("nav").starts_with("1 alert"));
-    user.vet(&["pack.trace"]).expect(1).says("still counts");
+    user.vet(&["pack.trace"]).expect(1).says("still count");
     user.vet(&["pack.trace", "--forget"]).expect(0);
     user.vet(&["pack.trace"]).expect(0);
 }

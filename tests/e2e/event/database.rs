@@ -20,7 +20,7 @@ fn each_trace_gets_a_verdict_and_the_longest_goes_last() {
     };
     let first = analyze(&BUDGET)
         .expect(3)
-        .says("passed over: ")
+        .says("not named *.trace: ")
         .says("notes.txt");
     let first = first
         .says("junk.trace: unreadable: this is not a Reprise trace")
@@ -59,7 +59,7 @@ fn each_trace_gets_a_verdict_and_the_longest_goes_last() {
             text.lines().map(String::from),
         ))
     };
-    let again = analyze(&BUDGET).expect(3).says("6 known before");
+    let again = analyze(&BUDGET).expect(3).says("6 already vetted");
     assert_eq!(sorted(again.text()), sorted(first.text()));
     let direct = user
         .run(&["analyze", "--json", &event("mixed/povs/red.trace")])
@@ -73,7 +73,7 @@ fn each_trace_gets_a_verdict_and_the_longest_goes_last() {
 
     analyze(&["--max-instructions", "1G", "--max-time", "0.02"])
         .expect(3)
-        .says("5 known before");
+        .says("5 already vetted");
     let reason = "SELECT reason FROM verdicts WHERE path LIKE '%spinner%'";
     assert!(user.query("e.db", reason).contains("0.02 s of CPU time"));
     user.run(&["analyze", &event("mixed/a-spinner.trace"), "--db", "e.db"])
@@ -114,7 +114,7 @@ fn only_what_is_new_is_done() {
     assert_eq!(more_results(), 0);
 
     fs::rename(user.path("in/a.trace"), user.path("in/b.trace")).unwrap();
-    assert!(analyze(&[]).contains("1 clean; 1 known before"));
+    assert!(analyze(&[]).contains("1 clean; 1 already vetted"));
     let files = VERDICTS.replace("FROM verdicts", "FROM file_verdicts");
     assert_eq!(
         user.query("in/e.db", &files),
@@ -133,7 +133,7 @@ fn only_what_is_new_is_done() {
         "in/e.db",
         "UPDATE passes SET version = 'old' WHERE name = 'pov-classify'",
     );
-    assert!(!analyze(&[]).contains("known") && more_results() == 3);
+    assert!(!analyze(&[]).contains("already") && more_results() == 3);
 
     user.write(
         "in/b.trace",
@@ -184,7 +184,7 @@ fn an_interrupted_run_resumes() {
     assert!((1..POLLS).contains(&done), "{done}");
     user.run(&words)
         .expect(0)
-        .says(&format!("{} clean; {done} known before", POLLS + 1));
+        .says(&format!("{} clean; {done} already vetted", POLLS + 1));
 }
 
 #[test]
@@ -203,9 +203,9 @@ fn a_database_that_cannot_be_used_is_left_as_it_is() {
         "text.db",
         "words, and enough of them to be taken for a header ".repeat(9),
     );
-    refuses("text.db", "did not make it");
+    refuses("text.db", "is not a database from");
     user.query("other.db", "CREATE TABLE theirs (x)");
-    refuses("other.db", "did not make it");
+    refuses("other.db", "is not a database from");
     user.run(&["analyze", &trace, "--db", "e.db"]).expect(0);
 
     let mut holder = Command::new("sqlite3");
@@ -234,7 +234,7 @@ fn a_database_that_cannot_be_used_is_left_as_it_is() {
         "analyze", &trace, "--db", "new.db", "-a", "coverage", "-o", "out",
     ])
     .expect(2)
-    .says("no files");
+    .says("not output files");
     assert!(
         ["absent.db", "e.html", "new.db"]
             .iter()

@@ -60,7 +60,7 @@ fn an_alert_comes_while_its_service_still_runs() {
     );
     user.run(&["analyze", ".", "--db", "e.db", "--flag-pattern", "FLAG"])
         .expect(1)
-        .says("2 known before");
+        .says("2 already vetted");
 }
 
 #[test]
@@ -141,5 +141,5 @@ fn a_recording_is_trailed_through_its_rotations() {
     );
     user.run(&["analyze", ".", "--db", "e.db", "--flag", "/tmp/flag"])
         .expect(1)
-        .says("1 known before");
+        .says("1 already vetted");
 }

@@ -187,7 +187,7 @@ fn rounds_come_from_the_clock_and_the_database_keeps_it() {
     let rounds = |options: &[&str]| {
         user.vet(&[&["run.trace"], options].concat())
             .expect(1)
-            .says("known before");
+            .says("already vetted");
         let query = "SELECT coalesce(round, '-') FROM incidents GROUP BY at";
         user.query("e.db", query).replace('\n', " ")
     };
@@ -286,7 +286,7 @@ fn the_reports_table_sorts_and_filters_and_leads_to_each_finding() {
     page.select("service", "nginx");
     assert_eq!(
         [page.text("#rows-shown"), page.text("#shown")],
-        ["None matches"; 2]
+        ["No matches"; 2]
     );
     page.press("[type=reset]");
     page.type_in("[name=text]", "php-fpm flag{b}");

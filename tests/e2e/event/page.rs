@@ -70,7 +70,7 @@ fn the_address_holds_each_choice_and_back_undoes_it() {
     assert!(page.text(".story").contains("polls/99.trace"));
 
     page.load(&format!("{front}#team=nobody"));
-    assert_eq!(page.text("#shown"), "None matches");
+    assert_eq!(page.text("#shown"), "No matches");
     assert_eq!(page.on("[name=team]", "it.value"), "nobody");
     page.load(&format!("{front}#trace=absent&page=x"));
     assert!(page.text("#traces").contains("absent, which is not in"));
@@ -103,7 +103,7 @@ fn nothing_is_cut_off_at_any_width_and_verdicts_are_explained() {
     );
     assert_eq!(page.texts("#meanings dd").len(), 7);
     page.press("nav .over-budget");
-    assert!(page.text("#meaning").contains("was given up"));
+    assert!(page.text("#meaning").contains("exceeded its budget"));
     assert!(page.text("summary").starts_with("over budget "));
 }
 

@@ -25,7 +25,7 @@ fn it_filters_and_leads_to_the_debugger_and_shows_guest_text_as_text() {
         .says("--force");
     user.run(&["report", "--db", "e.db", "-o", "e.db", "--force"])
         .expect(2)
-        .says("would replace");
+        .says("would overwrite");
 
     let mut page = Browser::open(&user.path("e.html"));
     assert_eq!(page.text("h1"), "<i>@data@");

@@ -61,7 +61,7 @@ fn version_2_gains_it_too_and_keeps_its_results() {
             .starts_with("(crash)")
     );
     assert!(user.read("e.db") == before);
-    user.vet(&["run.trace"]).expect(1).says("1 known before");
+    user.vet(&["run.trace"]).expect(1).says("1 already vetted");
     assert_eq!(
         user.query("e.db", "SELECT kind, flag FROM incidents"),
         "crash|"

@@ -64,6 +64,9 @@ fn fedora_lends_its_kernel_and_its_tools_with_namespaces() {
     fs::remove_dir_all(tree.path("/usr/lib/modules")).unwrap();
     let recorded = tree.record(&[], &["factor", "91"]).expect(0);
     assert_eq!(recorded.text(), "91: 7 13\n");
+    tree.record(&[], &["httpd", "-f"])
+        .expect(127)
+        .says("no static busybox was found");
     let host = tree.run(&["doctor", "--json"]).expect(0).json();
     assert_eq!(host["kernel"], format!("vmlinuz-{FEDORA}"));
     assert!(host["snapshot"].is_string(), "{host}");

@@ -111,7 +111,7 @@ fn the_ids_blocks_a_pov() {
         &Script::type1("ebp", ALL).smash(&toy, BUG),
         &["--ids", "rules"],
     );
-    assert_says(&user.class_is("failed", 0), "\"long name\" blocked it");
+    assert_says(&user.class_is("failed", 0), "\"long name\" blocked the PoV");
     user.run(&["analyze", "--reference", "run.trace", "run.trace"])
         .expect(2)
         .says("shows no root cause");

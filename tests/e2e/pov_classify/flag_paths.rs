@@ -58,11 +58,11 @@ fn a_flag_is_known_by_its_file_and_a_path_that_names_none_is_unchecked() {
         assert_leaks(&user, "/vault/moved", "by-rename");
         assert_clean(&user, "/vault/gone");
         assert_clean(&user, "/etc/group");
-        assert_unchecked(&user, "/vault/mistyped", "names no file");
-        assert_unchecked(&user, "/vault/loop", "names no file");
+        assert_unchecked(&user, "/vault/mistyped", "does not exist in the guest");
+        assert_unchecked(&user, "/vault/loop", "does not exist in the guest");
         assert_unchecked(&user, "/vault/link", "not a regular file");
         assert_unchecked(&user, "/vault/short", "fewer than 4 bytes");
-        assert_unchecked(&user, "/vault/empty", "never held a value");
+        assert_unchecked(&user, "/vault/empty", "was empty throughout the run");
         assert_unchecked(&user, "/proc/mistyped", "cannot be looked up");
     }
 }
@@ -115,7 +115,7 @@ fn a_flag_that_nobody_has_looked_up_is_found_on_the_root_disk() {
         assert_clean(&user, "/srv/link/flag");
         assert_clean(&user, "/srv/a/file-299");
         assert_leaks(&user, "/srv/b/flag", "on the disk");
-        assert_unchecked(&user, "/srv/a/mistyped", "names no file");
+        assert_unchecked(&user, "/srv/a/mistyped", "does not exist in the guest");
     }
 }
 

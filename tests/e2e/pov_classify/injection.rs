@@ -94,16 +94,22 @@ fn python_with_sqlite() {
     let user = User::new();
     let union = "0 UNION SELECT body FROM notes";
     let cases = [
-        Case("/note", "../flag", PATH, "python", "by `..`"),
-        Case("/note", "/srv/flag", PATH, "python", "is absolute"),
-        Case("/note", "admin", UNKNOWN, "python", "leaves no folder"),
-        Case("/packed", "Li4vZmxhZw==", PATH, "python", "by `..`"),
+        Case("/note", "../flag", PATH, "python", "with `..`"),
+        Case("/note", "/srv/flag", PATH, "python", "is an absolute path"),
+        Case(
+            "/note",
+            "admin",
+            UNKNOWN,
+            "python",
+            "stays within its directory",
+        ),
+        Case("/packed", "Li4vZmxhZw==", PATH, "python", "with `..`"),
         Case("/flag", "/srv/flag", UNKNOWN, "python", ""),
         Case("/echo", SECOND_COMMAND, COMMAND, "python", "an operator"),
         Case("/say", "$(cat flag)", COMMAND, "python", "a substitution"),
         Case("/wrapped", PAST_QUOTE, COMMAND, "python", "an operator"),
         Case("/tool", "cat", COMMAND, "python", "runs the program"),
-        Case("/cat", "../flag", PATH, "cat", "python3 started it"),
+        Case("/cat", "../flag", PATH, "cat", "started by python3"),
         Case("/quoted", PAST_QUOTE, UNKNOWN, "cat", ""),
         Case("/aside", "a; true", UNKNOWN, "python", ""),
         Case("/title", ALWAYS_TRUE, SQL, "python", "end of a literal"),
@@ -136,12 +142,12 @@ fn php_with_postgresql_and_mariadb() {
     let user = User::new();
     let file = "' UNION SELECT pg_read_file('/srv/flag') --";
     let cases = [
-        Case("/note", "../flag", PATH, "php", "by `..`"),
+        Case("/note", "../flag", PATH, "php", "with `..`"),
         Case("/beside", "flag", UNKNOWN, "php", ""),
         Case("/echo", PAST_QUOTE, COMMAND, "php", "an operator"),
         Case("/quoted", PAST_QUOTE, UNKNOWN, "cat", ""),
         Case("/escaped", SECOND_COMMAND, UNKNOWN, "cat", ""),
-        Case("/words", "a /srv/flag", COMMAND, "php", "a break"),
+        Case("/words", "a /srv/flag", COMMAND, "php", "a word separator"),
         Case("/postgres", ALWAYS_TRUE, SQL, "php", "end of a literal"),
         Case("/postgres", file, SQL, "php", "pg_read_file"),
         Case("/postgres/tls", ALWAYS_TRUE, SQL, "php", ""),
@@ -157,8 +163,14 @@ fn php_with_postgresql_and_mariadb() {
 fn node() {
     let user = User::new();
     let cases = [
-        Case("/note", "../flag", PATH, "node", "by `..`"),
-        Case("/note", "admin", UNKNOWN, "node", "leaves no folder"),
+        Case("/note", "../flag", PATH, "node", "with `..`"),
+        Case(
+            "/note",
+            "admin",
+            UNKNOWN,
+            "node",
+            "stays within its directory",
+        ),
         Case("/flag", "/srv/flag", UNKNOWN, "node", ""),
         Case("/echo", SECOND_COMMAND, COMMAND, "node", "an operator"),
         Case("/argument", SECOND_COMMAND, UNKNOWN, "cat", ""),
@@ -175,7 +187,7 @@ fn serve_cgi(user: &User) -> Service {
 fn a_cgi_script_is_blamed_and_its_server_is_not() {
     let user = User::new();
     let cases = [
-        Case("/note", "../flag", PATH, "cat", "notes started it"),
+        Case("/note", "../flag", PATH, "cat", "started by notes"),
         Case("/flag", "/srv/flag", UNKNOWN, "cat", ""),
         Case("/echo", SECOND_COMMAND, COMMAND, "notes", "an operator"),
         Case("/eval", SECOND_COMMAND, COMMAND, "notes", "the program"),

@@ -376,7 +376,7 @@ fn a_crash_that_it_called_clean_is_an_alert_on_the_first_rerun() {
         .run(&["analyze", "crash.trace", "--db", "crash.db"])
         .expect(1)
         .says("1 alert");
-    assert!(rerun.omits("known before").text().contains("SIGSEGV"));
+    assert!(rerun.omits("already vetted").text().contains("SIGSEGV"));
     assert_eq!(verdicts(), "alert");
 }
 

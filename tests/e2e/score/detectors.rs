@@ -95,7 +95,12 @@ fn flawed_results_are_refused() {
             "ours, line 6: session 2 is a duplicate: line 2",
         ),
         ("5 0", "5", 2, "ours, line 5: it has no score"),
-        ("5 0", "5 0\n9 1", 0, "ours, line 6: session 9 is unknown"),
+        (
+            "5 0",
+            "5 0\n9 1",
+            0,
+            "ours, line 6: session 9 is not in the truth file",
+        ),
     ] {
         user.write("ours", RESULTS.replace(old, new));
         user.run(&["score", "ids", "--truth", "key", "ours"])

@@ -77,7 +77,7 @@ fn a_folder_however_it_was_saved_and_the_claims_in_it() {
     );
     let said = score(&[])
         .expect(1)
-        .says("line 3: team b is given 1000 points in round 1, and the evidence gives 100");
+        .says("line 3: team b is given 1000 points in round 1, but the evidence supports 100");
     assert_eq!(said.stderr.lines().count(), 1);
     user.write(
         "rethrows.csv",
@@ -126,9 +126,9 @@ fn each_flaw_is_named_with_its_line() {
             "availability.csv",
             "1,b,X,1.0",
             "1,b,X,1\n1,d,X,1",
-            "line 7: team d is unknown",
+            "line 7: team d appears in few other places",
         ),
-        ("availability.csv", "team", "who", "the titles round, team"),
+        ("availability.csv", "team", "who", "the columns round, team"),
         (
             "throws.csv",
             "1,X,=c,a",

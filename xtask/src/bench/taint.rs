@@ -37,7 +37,7 @@ pub fn run(workdir: &Workdir, runs: usize) -> Result<Report> {
         let follow = format!("analyze taint.trace -a taint --source file:/{source}");
         let found = workdir.reprise(&follow).read()?;
         ensure!(
-            String::from_utf8_lossy(&found).contains("labels begin"),
+            String::from_utf8_lossy(&found).contains("started labelling"),
             "{name} had no labels"
         );
         let round = |_| {

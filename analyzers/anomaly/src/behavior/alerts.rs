@@ -140,7 +140,7 @@ impl Group {
                 let summary = reprise_pass::summary_of(request);
                 write!(message, ", for {}: {summary}", request.client)
             }
-            Work::Unknown => write!(message, ", for a request that is not known"),
+            Work::Unknown => write!(message, ", for an unknown request"),
             Work::Job(_) | Work::None => Ok(()),
         };
         message

@@ -18,8 +18,8 @@ pub struct Deviation {
 impl Deviation {
     pub fn of_deed(deed: &Deed, component: Option<usize>, expected: Option<String>) -> Self {
         let what = match deed.is_refused {
-            true => format!("it tried `{}` and was refused", deed.action),
-            false => format!("it did `{}`", deed.action),
+            true => format!("the process tried `{}` and was refused", deed.action),
+            false => format!("the process did `{}`", deed.action),
         };
         Self {
             component,

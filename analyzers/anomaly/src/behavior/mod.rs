@@ -169,7 +169,7 @@ impl Behavior {
         if admissions.contains(&Admission::Unchecked) && !admissions.contains(&Admission::Followed)
         {
             let path = program.path();
-            let why = format!("the service ran {path}, for which there is no [[child]]");
+            let why = format!("the service ran {path}, which no [[child]] in the model covers");
             let finding = unchecked(guest.at, why).of(Some(task));
             self.causes.report(finding, findings);
         }

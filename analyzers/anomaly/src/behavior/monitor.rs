@@ -409,7 +409,7 @@ impl Monitor {
         let symbols = self.model.symbols.iter();
         let symbols = symbols.filter(|(name, _)| is_missing(*name));
         let symbols = symbols.map(|(name, line)| {
-            format!("the symbol `{name}`, on its line {line}, is unknown to the program")
+            format!("the program has no symbol `{name}`, which line {line} of the model uses")
         });
         let data = self.missing_data.iter();
         let data = data.filter(|(place, _)| !self.watched_data.contains(place));
@@ -418,7 +418,10 @@ impl Monitor {
             format!("`{name}` was never watched, because {why}")
         });
         let idle = self.model.idle_prohibitions.iter().map(|(rule, line)| {
-            format!("`{rule}`, on its line {line}, prohibits nothing, since a path begins with `/`")
+            format!(
+                "`{rule}`, on line {line} of the model, prohibits nothing, because a path must \
+                 begin with `/`"
+            )
         });
         absent.chain(symbols).chain(data).chain(idle).collect()
     }
@@ -432,7 +435,7 @@ impl Monitor {
         let names = Vec::from_iter(behaved.map(|it| &*self.model.components[it].name));
         if !names.is_empty() {
             let message = format!(
-                "these components have run as the model says: {}",
+                "these components behaved as the model specifies: {}",
                 names.join(", ")
             );
             findings.report(

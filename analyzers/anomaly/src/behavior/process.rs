@@ -261,7 +261,7 @@ impl Process {
             format!("stores to `{}` only by {}", data.name, writers.join(" or "))
         };
         let who = if tid.is_some() {
-            "it"
+            "the process"
         } else {
             "another process or a device"
         };

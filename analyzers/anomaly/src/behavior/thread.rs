@@ -70,7 +70,7 @@ impl Scope for Values<'_> {
                     .find_map(|it| it.ports.get(&(*component, port.clone())));
                 found.copied().ok_or_else(|| {
                     format!(
-                        "`{}` has given no `{port}`",
+                        "`{}` has not produced `{port}`",
                         self.context.model.components[*component].name
                     )
                 })

@@ -16,14 +16,14 @@ const FILE_MIB: u64 = 256;
 limit!(
     static WORDS = "baseline-words",
     100_000,
-    "different words of one trait in one service",
-    "`model baseline` does not keep the rest, and they will seem new",
+    "distinct values of one trait in one service",
+    "`model baseline` drops further values, which will later count as new",
 );
 limit!(
     static SERVICES = "baseline-services",
     10_000,
     "services in a baseline",
-    "`model baseline` makes none",
+    "`model baseline` writes no baseline",
 );
 
 /// The traits of benign connections, counted for each service.
@@ -97,7 +97,7 @@ impl Baseline {
         }
         let text = reprise_base::text(path, FILE_MIB).map_err(|error| error.to_string())?;
         let foreign = |why: &dyn std::fmt::Display| {
-            format!("`reprise model baseline` did not make it: {why}")
+            format!("it is not a baseline from `reprise model baseline`: {why}")
         };
         let Head { version } = serde_json::from_str(&text).map_err(|error| foreign(&error))?;
         if !(1..=VERSION).contains(&version) {
@@ -105,7 +105,7 @@ impl Baseline {
         }
         let baseline: Self = serde_json::from_str(&text).map_err(|error| foreign(&error))?;
         if baseline.key.is_some() == baseline.is_version_1() {
-            return Err(foreign(&"its `key` does not go with its `version`"));
+            return Err(foreign(&"its `key` does not match its `version`"));
         }
         Ok(baseline.into())
     }

@@ -46,7 +46,7 @@ impl Judge {
             severity = Severity::Alert;
             more += &format!(", {}", attack.as_deref().unwrap_or_default());
             if let Some(request) = verdict.request {
-                more += &format!(", most of all for the request at {request}");
+                more += &format!(", mainly because of the request at {request}");
             }
             if !verdict.reasons.is_empty() {
                 more += &format!(": {}", verdict.reasons.join("; "));
@@ -65,8 +65,8 @@ impl Judge {
         }));
         if let Some(service) = verdict.unknown_service.filter(|_| !is_alert) {
             let message = format!(
-                "the baseline lacks the service `{service}`, so what its sessions did is not \
-                 judged; learn from traces that use it"
+                "the service `{service}` is not in the baseline, so its sessions are not scored; \
+                 learn the baseline from traces that use it"
             );
             let finding = Finding::unchecked("unknown-service", connection.at[0], message);
             let details = UnknownServiceDetails { service };
@@ -80,7 +80,7 @@ impl Judge {
                 "stray-traits",
                 Severity::Info,
                 stray.at,
-                "work for no session".into(),
+                "activity outside any session".into(),
             );
             let traits = Sample::of(&stray.traits);
             return findings.report(finding.with_details(StraySampleDetails { traits }));
@@ -96,10 +96,10 @@ impl Judge {
                 "{} after the last packet of session {}",
                 it.client, it.session
             ),
-            None => "a request that is not known".into(),
+            None => "an unknown request".into(),
         };
         let message = format!(
-            "work for {whom} weighs {:.1}, {class}: {}",
+            "activity for {whom} scores {:.1}, {class}: {}",
             verdict.score,
             verdict.reasons.join("; ")
         );

@@ -37,7 +37,8 @@ use traits::{Evidence, Trait, Traits};
 
 pub const PASS: PassInfo = PassInfo {
     name: "intrusion",
-    about: "Scores each connection by how unlike benign ones it is, and names the kind of attack",
+    about: "Scores each connection by how much it differs from a benign baseline, and names the \
+         kind of attack",
     vets: false,
     options: Options::augment_args,
     new: |linux, options| Box::new(Intrusion::new(linux, options.get())),
@@ -46,13 +47,13 @@ pub const PASS: PassInfo = PassInfo {
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("normal").args(["baseline"]).required(true)))]
 struct Options {
-    /// What is normal, as `reprise model baseline` has learned it
+    /// The baseline of normal traffic, from `reprise model baseline`
     #[arg(long, value_name = "FILE", value_parser = Baseline::read)]
     baseline: Option<Arc<Baseline>>,
-    /// What to judge by
+    /// Whether to score packets, system calls or both
     #[arg(long, value_enum, default_value = "both")]
     evidence: Evidence,
-    /// The score from which a connection is an alert
+    /// Raise an alert for each connection that scores at least this
     #[arg(long, value_name = "SCORE", default_value_t = 10.0)]
     threshold: f64,
     #[command(flatten)]
@@ -109,7 +110,8 @@ impl Intrusion {
         {
             let version = if is_ipv6 { 6 } else { 4 };
             let message = format!(
-                "IPv{version} fragments came to the guest; they belong to no session, and are passed over"
+                "the guest received IPv{version} fragments, which belong to no session and are \
+                 ignored"
             );
             let finding = Finding::unchecked("unsupported-packet", guest.at, message);
             self.judge.causes.report(finding, findings);
@@ -165,7 +167,7 @@ impl Intrusion {
         traits.origin = request.filter(|it| it.length() > 0).map(|it| it.at);
         traits.count(Trait::Work, computed);
         if let Err(fault) = calls::describe(event, guest, traits) {
-            let loss = "some calls of a session are not weighed";
+            let loss = "some system calls of a session are not scored";
             self.judge.causes.unreadable(loss, fault, guest, findings);
         }
     }
@@ -249,8 +251,8 @@ impl Pass for Intrusion {
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         self.requests.start(guest);
         if self.judge.is_version_1() {
-            let message = "an earlier release learned this baseline, so it holds text of the \
-                           traffic, and work that a server hands on is not weighed; learn it again";
+            let message = "this baseline is from an earlier release, so it contains text from the \
+                 traffic, and work that a server delegates is not scored; learn it again";
             findings.report(Finding::new(
                 "old-baseline",
                 Severity::Info,

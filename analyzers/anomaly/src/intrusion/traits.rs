@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 limit!(
     static WORDS = "session-words",
     1 << 14,
-    "different words of one trait in one session",
-    "`intrusion` does not weigh the rest",
+    "distinct values of one trait in one session",
+    "`intrusion` does not score further values",
 );
 /// Words are the same if they begin with the same bytes, up to this many.
 const STEM_LENGTH: usize = 64;

@@ -24,7 +24,7 @@ limit!(
     static TRACED_BYTES = "traced-bytes",
     4096,
     "bytes that are traced backwards at once",
-    "their origin is not sought",
+    "their origin is not traced",
 );
 
 /// Limits on the work of one backward trace. Trails that would need more end as

@@ -29,21 +29,21 @@ use crate::row::Lanes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Lookups {
-    /// An address's labels go nowhere
+    /// Never pass an address's labels to the data
     Off,
-    /// They go to what a load of up to 4 bytes finds there, as in base64 or a CRC
+    /// Pass them to loads of up to 4 bytes, which covers table lookups as in base64 or a CRC
     Tables,
-    /// They go to all that is loaded or stored, which soon labels much
+    /// Pass them to every load and store, which quickly labels unrelated data
     All,
 }
 
 /// How far labels go beyond the bytes that are copied or computed from them.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Reach {
-    /// Where the labels of an address go
+    /// Whether data that is accessed through a labelled address gets that address's labels
     #[arg(long, default_value = "tables")]
     pub lookups: Lookups,
-    /// Follow labels through the flags and other comparisons too, as into a string's length
+    /// Also follow labels through comparisons and CPU flags, for example into a string's length
     #[arg(long)]
     pub comparisons: bool,
     /// Whether an index also labels what it chooses from a table of pointers. An interpreter keeps

@@ -13,7 +13,7 @@ use crate::Guest;
 
 limit!(
     static BLOCKS = "heap-blocks", 1 << 22,
-    "blocks from malloc in one process", "the bounds of further ones are not known",
+    "blocks from malloc in one process", "the bounds of further blocks are not known",
 );
 
 /// Each place that calls the allocator stays hooked, since to hook it anew is slow. With this many,

@@ -17,7 +17,7 @@ limit!(
     static HELD = "early-segments",
     256 << 20,
     "bytes of TCP segments that wait for earlier ones",
-    "further ones are left out of their streams",
+    "further segments are left out of their streams",
 );
 
 /// What a held segment counts as, besides its bytes.

@@ -25,7 +25,7 @@ limit!(
     static OPEN = "open-sessions",
     1 << 18,
     "sessions that are open at once",
-    "the one that has been silent longest is taken to have ended",
+    "the session that has been idle longest is treated as ended",
 );
 /// How many sessions that have ended are kept, and how many that have been silent for [`IDLE`].
 pub(super) const ENDED_CACHED: usize = 1 << 16;

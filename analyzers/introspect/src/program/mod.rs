@@ -21,13 +21,13 @@ limit!(
     static FILE_SYMBOLS = "file-symbols",
     128 << 20,
     "bytes of one program's headers and symbol tables",
-    "its code has no names",
+    "that program's code has no symbols",
 );
 limit!(
     static TRACE_SYMBOLS = "trace-symbols",
     512 << 20,
     "bytes of all programs' headers and symbol tables",
-    "the code of later programs has no names",
+    "the code of later programs has no symbols",
 );
 
 /// What even an empty file counts as.

@@ -22,7 +22,7 @@ limit!(
     static EXPECTED = "kernel-returns",
     1 << 22,
     "return addresses in the kernel that no call was seen to store",
-    "a sound return may be called stray",
+    "a legitimate return may be reported as stray",
 );
 
 /// Reads the stacks of all the kernel's threads. The ledger is kept only while some pass subscribes

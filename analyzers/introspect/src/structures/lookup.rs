@@ -26,7 +26,7 @@ limit!(
 const SYMLOOP_MAX: usize = 40;
 const S_IFDIR: u16 = 0o040_000;
 const S_IFLNK: u16 = 0o120_000;
-const CORRUPT: Fault = Fault::Corrupt("a folder of the root disk");
+const CORRUPT: Fault = Fault::Corrupt("a directory of the root disk");
 
 structure! {
     struct Root = "fs_struct" {

@@ -21,7 +21,7 @@ limit!(
     static SYMBOLS = "module-symbols",
     1 << 20,
     "symbols of one kernel module",
-    "its code has no names",
+    "that module's code has no symbols",
 );
 
 structure! {

@@ -17,8 +17,8 @@ use crate::{Abi, Event, Fault, Guest, Linux, Memory, Result};
 limit!(
     static OPEN = "open-operations",
     1 << 17,
-    "operations of io_uring that are open at once",
-    "the results of those that were open are not seen",
+    "io_uring operations in progress at once",
+    "the results of the operations in progress are not seen",
 );
 
 const SUBMIT: &str = "io_submit_sqes";

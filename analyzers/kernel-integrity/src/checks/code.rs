@@ -79,7 +79,7 @@ impl Check for Code {
                     }
                     context.report(Violation::new(
                         Kind::StrayCode,
-                        "ran in the kernel, and is none of its code",
+                        "ran in kernel mode, but is not part of the kernel's code",
                     ));
                 }
                 self.stray_end = Some(address + length.into());

@@ -214,7 +214,7 @@ impl Credentials {
         if old != new && context.frames().any(|frame| !text.contains(&frame)) {
             let violation = Violation::new(
                 Kind::Credentials,
-                "changed the credentials, at the call of code outside the kernel's image",
+                "changed the credentials, when called from code outside the kernel's image",
             );
             context.report(Violation {
                 old: show(old),

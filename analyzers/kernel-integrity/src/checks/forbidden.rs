@@ -12,7 +12,7 @@ use crate::policy::FORBIDDEN;
 use crate::violation::{Kind, Violation};
 
 pub const CHECK: CheckInfo = CheckInfo {
-    subject: "what watched processes reach",
+    subject: "the use of forbidden functions",
     new: Forbidden::start,
 };
 

@@ -169,7 +169,10 @@ impl Check for Returns {
                                 context.name(expected)
                             )
                         }
-                        None => format!("returned to {}, where no call led", context.name(target)),
+                        None => format!(
+                            "returned to {}, although no call set that return address",
+                            context.name(target)
+                        ),
                     };
                     let expected = expected.map(|expected| expected.0);
                     context.report(

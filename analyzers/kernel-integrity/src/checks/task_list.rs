@@ -100,7 +100,7 @@ impl TaskList {
                 backtrace.task = Some(task.describe()?);
                 let violation = Violation::new(
                     Kind::HiddenTask,
-                    format!("came to {}", describe_hidden(task, context)?),
+                    format!("switched to {}", describe_hidden(task, context)?),
                 );
                 context.violations.push((violation, backtrace));
                 self.follow(task, context)?;

@@ -212,8 +212,10 @@ impl Failures {
         const KIND: &str = "abnormal-end";
         let may_be_shutdown = matches!(ending, Ending::Reset | Ending::PoweredOff | Ending::Stuck);
         let finding = if may_be_shutdown && !self.has_all_functions {
-            let message =
-                format!("{ending}, and in this kernel a panic cannot be told from a shutdown");
+            let message = format!(
+                "{ending}, and with this kernel Reprise cannot distinguish a panic from a \
+                     shutdown"
+            );
             Finding::unchecked(KIND, backtrace.at, message)
         } else {
             let message = format!(
@@ -248,7 +250,7 @@ impl Shutdown {
 fn out_of_memory(context: &Context) -> Result<Finding, Fault> {
     let victim = TaskStruct::at(context.memory, VirtAddr(context.guest.argument(0))).describe()?;
     let reason = text_argument(1, context)?;
-    let message = format!("was killed for want of memory: {reason}");
+    let message = format!("was killed because memory ran out: {reason}");
     let finding = context
         .backtrace()
         .finding("out-of-memory", Severity::Warning, message);

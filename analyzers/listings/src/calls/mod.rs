@@ -27,7 +27,7 @@ use thread::{Output, Thread};
 
 pub const PASS: PassInfo = PassInfo {
     name: "calls",
-    about: "Lists calls of libraries or of chosen functions, with their arguments and results",
+    about: "Lists library calls, or calls to chosen functions, with their arguments and results",
     vets: false,
     options: Options::augment_args,
     new: |_, options| {
@@ -58,7 +58,7 @@ limit!(
     static TOTAL_SIZE = "program-bytes",
     16 << 30,
     "bytes of programs and libraries in one trace",
-    "`calls` leaves out the functions of further ones",
+    "`calls` leaves out the functions of further files",
 );
 limit!(
     static SITES = "call-sites",
@@ -69,8 +69,8 @@ limit!(
 limit!(
     static RETURNS = "return-sites",
     1 << 18,
-    "places that calls return to in one process",
-    "`calls` does not see returns to further ones",
+    "return addresses in one process",
+    "`calls` does not see returns to further addresses",
 );
 
 finding_kinds!("calls":
@@ -92,8 +92,8 @@ const REMAPPING_CALLS: [&str; 7] = [
 struct Options {
     #[command(flatten)]
     processes: ProcessFilter,
-    /// These functions, whoever calls them; * and ? are wild [default: all that the program calls
-    /// in libraries]
+    /// List calls to these functions from any caller; * and ? are wildcards [default: the
+    /// program's calls to libraries]
     #[arg(
         long,
         visible_alias = "symbol",
@@ -197,8 +197,8 @@ impl Pass for Calls {
             .filter(|(index, _)| is_due && !self.matched.contains(index))
         {
             let message = format!(
-                "no function of the chosen processes is called `{pattern}`; a stripped program \
-                 names only its imports"
+                "no function in the chosen processes matches `{pattern}`; a stripped program has \
+                 names only for its imports"
             );
             findings.report(
                 Finding::unchecked("unknown-symbol", at, message).with_details(UnknownSymbol {

@@ -11,7 +11,7 @@ use reprise_pass::{
 
 pub const PASS: PassInfo = PassInfo {
     name: "connections",
-    about: "Lists each TCP, UDP and ICMP connection, with the number that other passes know it by",
+    about: "Lists each TCP, UDP and ICMP connection with its session number",
     vets: false,
     options: |none| none,
     new: |linux, _| Box::new(Connections(Tracker::new(linux))),

@@ -74,7 +74,7 @@ struct Options {
     processes: ProcessFilter,
     #[command(flatten)]
     folder: Folder,
-    /// Write one file for each program, and not for each process
+    /// Write one file for each program, instead of one for each process
     #[arg(long)]
     by_program: bool,
 }

@@ -12,7 +12,7 @@ limit!(
     static MODULES = "covered-modules",
     1 << 16,
     "mappings of code in one process",
-    "`coverage` leaves out the code of further ones",
+    "`coverage` leaves out the code in further mappings",
 );
 
 /// A mapping's inode, and the address that the start of its file would have.

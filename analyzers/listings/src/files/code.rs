@@ -16,8 +16,8 @@ use crate::files::{Context, Result};
 limit!(
     static NEW_PAGES = "code-pages",
     8192,
-    "new pages on one side of where code is entered",
-    "`export files` saves further ones only if they run",
+    "new pages before or after an entry point into written code",
+    "`export files` saves further pages only if they run",
 );
 /// Past this many, the saved pages are forgotten, and may be saved again.
 const PAGES_CACHED: usize = 1 << 15;

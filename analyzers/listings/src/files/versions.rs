@@ -20,13 +20,13 @@ limit!(
     static FOLLOWED = "written-files",
     1 << 20,
     "written files that the kernel holds at once",
-    "`export files` leaves out further ones",
+    "`export files` leaves out further files",
 );
 limit!(
     static SIZE = "recovered-size",
     256 << 20,
     "bytes of one file",
-    "`export files` cuts it there",
+    "`export files` truncates the file",
 );
 /// So many written ranges are taken for one that spans them all. That can only save more versions.
 const RANGES_BEFORE_MERGING: usize = 64;

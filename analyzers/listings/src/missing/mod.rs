@@ -24,8 +24,8 @@ const STDERR: u32 = 2;
 limit!(
     static MISSES = "missed-paths",
     1 << 12,
-    "different paths that a failed command did not find",
-    "`record` advises `--copy` only for the last of them",
+    "missing paths that a failed command looked for",
+    "`record` suggests `--copy` only for the most recent paths",
 );
 /// This many bytes at the end of a command's standard error are searched for the names of files.
 const STDERR_TAIL: usize = 8 << 10;

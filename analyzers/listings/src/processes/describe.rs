@@ -183,7 +183,7 @@ fn depth(mut task: TaskStruct) -> Result<usize, Fault> {
         below.push(task.address);
         task = task.parent()?;
         if below.contains(&task.address) {
-            return Err(Fault::Corrupt("a process's line of parents"));
+            return Err(Fault::Corrupt("a process's chain of parents"));
         }
     }
     Ok(below.len())

@@ -16,7 +16,7 @@ limit!(
     static UNFINISHED = "partial-strings",
     1 << 22,
     "strings that are partly read or written",
-    "`strings` forgets them, and may miss those that are then completed",
+    "`strings` forgets those partial matches, and may miss some strings",
 );
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -12,7 +12,7 @@ const HEX: &str = "hex:";
     .args(["find", "find_hex", "find_file"])
     .required(true))]
 pub struct Options {
-    /// Look for this text; give it again for more
+    /// Look for this text. It may be repeated
     #[arg(long, value_name = "TEXT", value_parser = Needle::text)]
     find: Vec<Needle>,
     /// Look for these bytes, such as "7f 45 4c 46"
@@ -21,7 +21,7 @@ pub struct Options {
     /// Look for each line of this file: text, or `hex:` and bytes
     #[arg(long, value_name = "FILE", value_parser = list)]
     find_file: Vec<List>,
-    /// List this many finds for each string, process and instruction, and only count the rest
+    /// List this many matches for each string, process and instruction, and only count the rest
     #[arg(long, value_name = "N", default_value_t = 4)]
     pub repeats: u64,
     #[command(flatten)]
@@ -91,7 +91,7 @@ fn list(path: &str) -> Result<List, String> {
         .map(|(line, number)| parse(line).map_err(|why| format!("line {number}: {why}")))
         .collect::<Result<_, _>>()?;
     if needles.is_empty() {
-        Err("it holds nothing to look for".into())
+        Err("it contains no search strings".into())
     } else {
         Ok(needles)
     }

@@ -11,7 +11,7 @@ limit!(
     static MATCHED = "glob-paths",
     1 << 18,
     "paths that one glob matches as the trace begins",
-    "the others are known only once they are used",
+    "further paths are found only when the guest uses them",
 );
 
 /// As in a shell, no wildcard stands for a slash.

@@ -19,7 +19,7 @@ limit!(
     static FILES = "glob-files",
     1 << 18,
     "files that a pass's paths and globs have matched",
-    "further ones are not followed",
+    "further files are not followed",
 );
 
 /// One glob, and what it has matched.

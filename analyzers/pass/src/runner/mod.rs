@@ -451,9 +451,9 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
     fn absent(&mut self, page: Absent, at: u64) {
         if !std::mem::replace(&mut self.lacks_pages, true) {
             let message = format!(
-                "{page}, which a pass asked for, so some findings may be missing; a pack holds \
-                 what passes \
-                 read with their default options, so use those, or the original trace"
+                "{page}, which a pass needed, so some findings may be missing; a pack holds only \
+                 what the passes read with their default options, so use the defaults or the \
+                 original trace"
             );
             (self.sink)(REPLAY, Finding::unchecked("absent-page", at, message));
         }

@@ -235,7 +235,7 @@ impl FlagPage {
              }| {
                 let offsets = iter::once(offsets.start as u64..offsets.end as u64).collect();
                 let message = format!(
-                    "it transmits {} of the flag page, from {address:#x}",
+                    "the program transmits {} of the flag page, from {address:#x}",
                     offsets::text(&offsets)
                 );
                 let finding = call.finding("flag-transmit", Severity::Warning, message);

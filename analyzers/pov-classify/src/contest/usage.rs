@@ -88,20 +88,25 @@ impl Usage {
         let (how, message) = if self.most_failing >= TOO_MANY {
             (
                 Waste::FailingCalls,
-                format!("it made {} failing calls in a row", self.most_failing),
+                format!(
+                    "the program made {} failing calls in a row",
+                    self.most_failing
+                ),
             )
         } else if timed_out && still_reads && self.byte_reads >= TOO_MANY.max(self.calls / 2) {
             (
                 Waste::ByteReads,
                 format!(
-                    "it read {} bytes one at a time, until the time limit",
+                    "the program read {} bytes one at a time, until the time limit",
                     self.byte_reads
                 ),
             )
         } else if timed_out && busy > life / 2 {
             (
                 Waste::Spinning,
-                format!("it spun for {busy_seconds:.1} s, until the time limit"),
+                format!(
+                    "the program kept the CPU busy for {busy_seconds:.1} s, until the time limit"
+                ),
             )
         } else {
             return None;

@@ -97,7 +97,12 @@ impl Session {
             .iter()
             .rev()
             .max_by_key(|crash| (crash.is_proof(), control(crash, agreed)));
-        let died = |crash: &Crash| format!("it died of {} at {}", crash.signal, crash.site.code);
+        let died = |crash: &Crash| {
+            format!(
+                "the program died of {} at {}",
+                crash.signal, crash.site.code
+            )
+        };
         let (class, why) = match (negotiation, crash) {
             (Some(Err(refusal)), _) => (Class::Failed, refusal.to_string()),
             (Some(Ok(Negotiation::Type2 { submitted })), _) => self.judge_submission(submitted),
@@ -125,7 +130,7 @@ impl Session {
         let (class, why) = match (class, blocked, self.exhaustion.first()) {
             (Class::Failed, Some(rule), _) => (
                 class,
-                format!("the IDS rule \"{rule}\" blocked it, and {why}"),
+                format!("the IDS rule \"{rule}\" blocked the PoV, and {why}"),
             ),
             (Class::Failed, _, Some(exhaustion)) if crash.is_none() => {
                 (Class::Exhaustion, exhaustion.message.clone())
@@ -150,7 +155,7 @@ impl Session {
             Some(offset) if self.flag_page.has_read(offset) => (
                 Class::Type2(offset),
                 format!(
-                    "it submitted bytes {offset}-{} of the flag page",
+                    "the PoV submitted bytes {offset}-{} of the flag page",
                     offset + PROOF - 1
                 ),
             ),
@@ -200,8 +205,7 @@ impl Judgement<'_> {
                 agrees,
             });
         let differs = live.filter(|_| agrees == Some(false)).map(|live| {
-            let message =
-                format!("the replay does not bear out the live verdict, which was {live}");
+            let message = format!("the replay contradicts the live verdict, which was {live}");
             Finding::new("verdict-differs", Severity::Alert, at, message)
         });
         [verdict].into_iter().chain(differs)

@@ -22,8 +22,10 @@ use serde::Serialize;
 use crate::site::{Code, Located, Repeats, Site};
 
 limit!(
-    static SITES = "control-sites", 1 << 16,
-    "instructions that return astray or begin code on a stack", "any others are not reported",
+    static SITES = "control-sites",
+    1 << 16,
+    "instructions that return to an unexpected address or start running code on a stack",
+    "further such instructions are not reported",
 );
 
 /// So many of each instruction's findings are listed. The rest are counted.
@@ -122,8 +124,8 @@ impl HijackDetector {
             return None;
         }
         let why = match expected {
-            Some(expected) => format!("and not to {}", Code::at(expected, guest)),
-            None => "which follows no call".into(),
+            Some(expected) => format!("instead of {}", Code::at(expected, guest)),
+            None => "although no call set that return address".into(),
         };
         let message = format!(
             "{} returns to {}, {why}",
@@ -151,7 +153,7 @@ impl HijackDetector {
             return None;
         }
         let site = Site::new(guest.at, address, guest);
-        let message = format!("it runs code on its stack, at {:#x}", address.0);
+        let message = format!("the process runs code on its stack, at {:#x}", address.0);
         self.is_shown(tally_key("outside-code", &site, guest), &site)
             .then(|| site.finding("outside-code", Severity::Warning, message))
     }

@@ -84,7 +84,9 @@ impl Crash {
             signal: self.signal.to_string(),
             occasion: self.occasion.details(),
         };
-        let message = format!("{title}: it {what_happened}");
+        let task = self.site.task.as_ref();
+        let program = task.map_or("the program", |task| &task.comm);
+        let message = format!("{title}: {program} {what_happened}");
         self.site
             .finding(kind, severity, message)
             .with_details(details)
@@ -93,7 +95,7 @@ impl Crash {
     fn handled_then(&self, status: WaitStatus) -> String {
         let verb = if status.code().is_some() { "" } else { "was " };
         format!(
-            "took {} at {}, and then {verb}{status} without getting back to its work",
+            "caught {} at {}, and then {verb}{status} without resuming its work",
             self.signal, self.site.code
         )
     }

@@ -151,13 +151,17 @@ impl Cause {
         let reach = address.saturating_sub(start);
         let action = match self.flaw {
             Flaw::Overflow => {
-                format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on")
+                format!("overflows the buffer at {start:#x} into a pointer at offset {reach}")
             }
-            Flaw::Runaway => format!("runs on from {start:#x} until memory ends, {reach} bytes on"),
+            Flaw::Runaway => format!(
+                "overruns the buffer at {start:#x} until mapped memory ends, at offset {reach}"
+            ),
             Flaw::WildWrite => format!("writes to {address:#x}"),
-            Flaw::OverRead => format!("reads from {start:#x} into the secret {reach} bytes on"),
+            Flaw::OverRead => {
+                format!("reads past the buffer at {start:#x} into the secret at offset {reach}")
+            }
             Flaw::WildRead => format!("reads from {address:#x}"),
-            Flaw::WildJump => "jumps where it cannot go on".into(),
+            Flaw::WildJump => "jumps to an address that cannot be executed".into(),
             Flaw::Disclosure => "reads the secret, which is then sent".into(),
             Flaw::Path => "opens the flag's file".into(),
             _ => "faults".into(),
@@ -181,7 +185,7 @@ impl Cause {
         };
         let mut facts = format!("{} {action}", op.code);
         if !inputs.is_empty() {
-            facts += &format!("; the {made} is from {inputs}");
+            facts += &format!("; the {made} comes from {inputs}");
         }
         let mut path: Vec<_> = frame.calls().map(|call| call.op.code.to_string()).collect();
         path.reverse();

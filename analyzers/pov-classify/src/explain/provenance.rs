@@ -126,12 +126,12 @@ impl Provenance {
         let origin = match source.or((!self.inputs.is_empty()).then(|| self.inputs.to_string())) {
             Some(source) if is_copy => format!("is a copy of {source}"),
             Some(source) => format!("is computed from {source}"),
-            None => "owes nothing to input".into(),
+            None => "does not depend on input".into(),
         };
         let message = format!(
             "{what} {origin}{}",
             if is_cut {
-                ", as far as it was followed"
+                ", as far back as it was traced"
             } else {
                 ""
             }

@@ -71,16 +71,16 @@ impl Watcher<'_> {
                 let taker = &hop.program;
                 let deed = match command.syntax {
                     Some(syntax) => format!(
-                        "gives a shell the command `{text}`, in which input has become {}",
+                        "runs the shell command `{text}`, in which client input is parsed as {}",
                         syntax.description()
                     ),
-                    None => format!("runs the program `{text}`, which input has chosen"),
+                    None => format!("runs the program `{text}`, which client input chose"),
                 };
                 let (flaw, why) = match command.author {
                     Some(_) => (Flaw::CommandInjection, ""),
                     None => (
                         Flaw::Unknown,
-                        "; it was taking commands before this request",
+                        "; that shell was already running commands before this request",
                     ),
                 };
                 let site = Site {
@@ -107,16 +107,18 @@ impl Watcher<'_> {
             }
             Cause::Path(opening) => {
                 let (flaw, how) = match opening.escape {
-                    Some(Escape::Parent) => (Flaw::Path, "which leaves its folder by `..`"),
-                    Some(Escape::Absolute) => (Flaw::Path, "which is absolute"),
+                    Some(Escape::Parent) => (Flaw::Path, "escapes its directory with `..`"),
+                    Some(Escape::Absolute) => (Flaw::Path, "is an absolute path"),
                     // That is a file server's job. The fault may lie in how the flag came there.
-                    None => (Flaw::Unknown, "which leaves no folder"),
+                    None => (Flaw::Unknown, "stays within its directory"),
                 };
                 let ancestry = opening.call.pid().and_then(|it| self.commands.ancestry(it));
                 let starter = ancestry.and_then(|it| it.starter.as_ref());
-                let starter = starter.map(|task| format!("; {} started it", task.comm));
+                let starter =
+                    starter.map(|task| format!("; the program was started by {}", task.comm));
                 let facts = format!(
-                    "opens the flag's file by the name `{}`, which input has chosen and {how}{}",
+                    "opens the flag's file as `{}`, a name that comes from client input and \
+                     {how}{}",
                     shown(&opening.name.bytes),
                     starter.unwrap_or_default()
                 );
@@ -144,7 +146,7 @@ impl Watcher<'_> {
 
 fn deed(statement: &Statement) -> String {
     format!(
-        "makes the statement `{}`, in which input has become {}",
+        "issues the SQL statement `{}`, in which client input is parsed as {}",
         shown(&statement.text.bytes),
         statement.syntax.description()
     )

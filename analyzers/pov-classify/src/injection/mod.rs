@@ -60,7 +60,7 @@ pub fn examine(
     let span = *past.span().start()..=last;
     let Some(first) = arrivals.first().filter(|first| span.contains(&first.at)) else {
         return Ok(Outcome::Nothing {
-            remark: Some("no program was seen to read the request before that".into()),
+            remark: Some("no program was seen to read the request before the flag was sent".into()),
             is_cut: false,
         });
     };

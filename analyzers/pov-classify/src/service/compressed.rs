@@ -16,7 +16,7 @@ limit!(
     static OPEN = "compressed-streams",
     16,
     "unfinished bzip2 and xz streams of processes that have read a flag",
-    "a flag in another may be missed",
+    "a flag in a further stream may be missed",
 );
 limit!(
     static EXPANDED = "decompressed-bytes",
@@ -28,7 +28,7 @@ limit!(
     static XZ_MEMORY = "xz-memory",
     128 << 20,
     "bytes of memory to decompress one xz stream",
-    "a flag in it may be missed",
+    "a flag in that stream may be missed",
 );
 
 const CHUNK: usize = 64 << 10;

@@ -78,10 +78,10 @@ pub enum Excuse {
 impl Excuse {
     pub fn reason(self) -> &'static str {
         match self {
-            Self::Echo => "its client had sent it",
-            Self::Checker => "it goes to the checker",
-            Self::Benign => "its route is benign",
-            Self::Local => "it stays in the guest",
+            Self::Echo => "the client had sent this flag itself",
+            Self::Checker => "the recipient is the checker",
+            Self::Benign => "the route is known to be benign",
+            Self::Local => "the flag stays inside the guest",
         }
     }
 }

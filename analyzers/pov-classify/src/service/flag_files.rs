@@ -161,8 +161,8 @@ impl FlagFiles {
             let path = &named.glob.given;
             let message = match stops_short && advice == CHECK_PATH {
                 true => format!(
-                    "the replay stops before the run's end, and no value of --flag {path} is known \
-                     by then, so leaks of the flag may be missed; analyze the whole recording"
+                    "the replay stops before the run's end, and before any value of --flag {path} \
+                     is known, so leaks of the flag may be missed; analyze the whole recording"
                 ),
                 false => {
                     format!("--flag {path} {why}, so leaks of the flag may be missed; {advice}")
@@ -183,7 +183,7 @@ impl FlagFiles {
         let files = || named.files.iter().filter_map(|id| self.files.get(id));
         let absence = named.files.is_empty().then_some(absence);
         Some(match (absence, files().find_map(|file| file.unreadable)) {
-            (Some(Absence::Missing), _) => ("names no file of the guest".into(), CHECK_PATH),
+            (Some(Absence::Missing), _) => ("does not exist in the guest".into(), CHECK_PATH),
             (Some(Absence::Irregular), _) => ("is not a regular file".into(), CHECK_PATH),
             (Some(Absence::Undecided(fault)), _) => (
                 format!("was never opened, and cannot be looked up because {fault}"),
@@ -193,7 +193,10 @@ impl FlagFiles {
                 "was never opened by that path in this pack".into(),
                 "analyze the original trace",
             ),
-            (Some(Absence::Late), _) => ("was found only at the end".into(), "use --flag-pattern"),
+            (Some(Absence::Late), _) => (
+                "was not found until the end of the run".into(),
+                "use --flag-pattern",
+            ),
             (_, Some(fault)) => (
                 format!("cannot be read because {fault}"),
                 "use --flag-pattern",
@@ -203,7 +206,7 @@ impl FlagFiles {
                 "use a longer flag",
             ),
             _ if !files().any(|file| file.has_held_any) => {
-                ("has never held a value".into(), CHECK_PATH)
+                ("was empty throughout the run".into(), CHECK_PATH)
             }
             _ => return None,
         })

@@ -10,7 +10,7 @@ limit!(
     static KNOWN = "known-flags",
     1 << 20,
     "different flags",
-    "later ones are not followed, and their leaks are missed",
+    "later flags are not tracked, and their leaks are missed",
 );
 
 /// A label has room for this many offsets. In a longer flag, several bytes share each.

@@ -19,7 +19,7 @@ limit!(
     static LINKS = "flag-hops",
     1 << 22,
     "reads and writes of flags",
-    "later leaks lack their hops, and may have no cause",
+    "later leaks do not list the programs that they passed through, and may have no root cause",
 );
 
 /// In a longer journey, each new hop takes the place of the last.

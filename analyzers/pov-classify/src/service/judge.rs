@@ -21,7 +21,7 @@ use super::stream::{Content, Departure, Path};
 limit!(
     static PARTS = "partial-leaks",
     1 << 16,
-    "pairs of a flag and an address that has had a part of it",
+    "pairs of a flag and an address that received part of it",
     "later parts are not added up",
 );
 
@@ -215,7 +215,7 @@ impl Judge {
         }
         for leak in crumbs.into_values().filter(is_telling) {
             let mut finding = finding(&leak);
-            finding.message += "; that share counts the parts that went to other addresses";
+            finding.message += "; that percentage includes the parts sent to other addresses";
             context.findings.report(finding);
         }
         for finding in self.routes.take_findings() {
@@ -259,8 +259,8 @@ fn brings(request: &Request, flag: FlagId, search: &mut Search) -> bool {
 fn unknown_line(text: &str, sender: Option<Sender>, path: Option<Path>, guest: &Guest) -> Finding {
     let connection = connection_name(sender.as_ref(), path);
     let message = format!(
-        "`{text}` is sent on {connection}; it is one line of the flag's file, and whether it is a \
-         flag cannot be told; keep the flag alone in its file, or use --flag-pattern"
+        "`{text}` is sent on {connection}; it is one of several lines in the flag's file, so it \
+         may or may not be a flag; keep the flag alone in its file, or use --flag-pattern"
     );
     let site = sender.as_ref().map(|it| &it.send.site);
     let finding = Finding::unchecked("flag-unseen", site.map_or(guest.at, |it| it.at), message);

@@ -14,7 +14,11 @@ pub enum Function {
 /// Each with what is lost if the kernel lacks it. A kernel may have no IPv6 or packet sockets, and
 /// since 6.5 it sends pages as it does all else.
 const SOCKETS: [(&str, Function, Option<&str>); 5] = [
-    ("inet_sendmsg", Function::Send, Some("leaks name no sender")),
+    (
+        "inet_sendmsg",
+        Function::Send,
+        Some("leaks do not name the process that sent them"),
+    ),
     ("inet6_sendmsg", Function::Send, None),
     ("packet_sendmsg", Function::Send, None),
     ("inet_sendpage", Function::Send, None),

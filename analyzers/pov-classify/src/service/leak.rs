@@ -114,7 +114,7 @@ impl Leak {
         };
         let mut message = self.message(flag, share, &connection, &hops);
         if let Some(excuse) = excused {
-            message = format!("no leak, since {}: {message}", excuse.reason());
+            message = format!("not a leak, because {}: {message}", excuse.reason());
         } else {
             message = format!("{}: {message}", kind.replace('-', " "));
         }
@@ -157,10 +157,12 @@ impl Leak {
         let what = match self.sighting.extent {
             _ if self.sighting.is_literal => text.to_string(),
             Extent::Whole => format!("{text}, encoded,"),
-            Extent::Scrambled => format!("a hash or a cipher text of {text}"),
+            Extent::Scrambled => format!("a hash or ciphertext of {text}"),
             _ => format!("{:.0}% of {text}", 100.0 * share),
         };
-        let mut message = format!("it sends {what} on {connection}");
+        let sender = self.sighting.sender.as_ref();
+        let sender = sender.map_or("the guest", |it| &it.send.program);
+        let mut message = format!("{sender} sends {what} on {connection}");
         let seen = self.path.map(|path| path.ends[1]);
         if let Some(client) = self.client().filter(|&client| Some(client) != seen) {
             message += &format!(", for the client {client}");
@@ -171,7 +173,7 @@ impl Leak {
                 .from
                 .map(|from| format!("{from} > "))
                 .unwrap_or_default();
-            message += &format!("; its way is {source}{programs}");
+            message += &format!("; the flag passed through {source}{programs}");
         }
         message
     }
@@ -205,7 +207,7 @@ pub fn connection_name(sender: Option<&Sender>, path: Option<Path>) -> String {
                 ..
             }),
         ) => format!("{} {from} to {to}", protocol.name()),
-        (None, None) => "a packet of no session".into(),
+        (None, None) => "a packet outside any session".into(),
     }
 }
 

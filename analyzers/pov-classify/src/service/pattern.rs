@@ -17,7 +17,7 @@ use reprise_pass::limit;
 
 limit!(
     static STATES = "pattern-states", 64 << 20,
-    "bytes of states for --flag-pattern", "matches that were under way are missed",
+    "bytes of states for --flag-pattern", "matches in progress are missed",
 );
 
 /// A greedy match is taken to be over once this many bytes have not lengthened it. They are then

@@ -13,6 +13,24 @@ use super::percent;
 const LINE_SHOWN: usize = 200;
 /// Those that an ordinary header has no use for.
 const ODD_IN_HEADERS: &str = "'`$|<>\\";
+/// Tools whose digits are part of their name, and not a version or a worker's number.
+const NAMES_WITH_DIGITS: [&str; 15] = [
+    "7z",
+    "b2sum",
+    "base32",
+    "base64",
+    "bunzip2",
+    "bzip2",
+    "lz4",
+    "m4",
+    "md5sum",
+    "sha1sum",
+    "sha224sum",
+    "sha256sum",
+    "sha384sum",
+    "sha3sum",
+    "sha512sum",
+];
 
 /// `request` is nothing if it cannot be read.
 pub fn name(port: u16, request: Option<&[u8]>, hops: &[Hop]) -> String {
@@ -27,7 +45,11 @@ pub fn name(port: u16, request: Option<&[u8]>, hops: &[Hop]) -> String {
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" ")
 }
 
+/// Drops versions and workers' numbers, so that all processes of one server share a route.
 fn without_numbers(name: &str) -> String {
+    if NAMES_WITH_DIGITS.contains(&name) {
+        return name.into();
+    }
     name.replace(|it: char| it.is_ascii_digit(), "")
         .trim_end_matches(['.', '-', ':'])
         .into()
@@ -106,6 +128,15 @@ mod tests {
             "GET /notes/#?key=#"
         );
         assert_eq!(shape(b"show 12 secret\n"), shape(b"show 7 other\n"));
+    }
+
+    #[test]
+    fn a_program_loses_its_version_or_number_but_not_part_of_its_name() {
+        let names = ["php-fpm8.2", "worker-12", "base64", "sha256sum"];
+        assert_eq!(
+            names.map(without_numbers),
+            ["php-fpm", "worker", "base64", "sha256sum"]
+        );
     }
 
     #[test]

@@ -12,7 +12,7 @@ limit!(
     static ROUTES = "leak-routes",
     1 << 16,
     "different routes of leaks",
-    "the leaks of later ones are reported and not counted",
+    "leaks on further routes are reported but not counted",
 );
 
 const CLIENTS_SHOWN: usize = 100;

@@ -9,18 +9,19 @@ use super::pattern::Pattern;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Secret {
-    /// Look for leaks in ordinary Linux services; the secret is what this file of the guest holds.
-    /// It may be a glob, and may be repeated
+    /// Report leaks of the flag that this file in the guest holds. It may be a glob, and may be
+    /// repeated
     #[arg(long = "flag", id = "flag", value_name = "PATH", value_parser = FileGlob::parse)]
     pub(super) paths: Vec<FileGlob>,
-    /// The same; the secret is whatever matches this regular expression
+    /// Report leaks of any text that matches this regular expression
     #[arg(long = "flag-pattern", id = "flag_pattern", value_name = "REGEX")]
     #[arg(value_parser = Pattern::parse)]
     pub(super) pattern: Option<Pattern>,
-    /// A flag that goes to this address or network is no alert. It may be repeated
+    /// Raise no alert for flags sent to this address or network. It may be repeated
     #[arg(long = "checker", id = "checker", value_name = "ADDR[/N]", value_parser = network)]
     pub(super) checkers: Vec<IpNet>,
-    /// Nor is a reply that takes this route, as a `route` finding names it. It may be repeated
+    /// Raise no alert for flags sent by this route, written as in a `route` finding. It may be
+    /// repeated
     #[arg(long = "benign-route", id = "benign_route", value_name = "ROUTE")]
     pub(super) benign_routes: Vec<String>,
 }

@@ -48,8 +48,8 @@ impl Services {
             && self.judge.is_first("send-unseen")
         {
             let message = format!(
-                "bytes that are sent through the interface {interface} are not searched for flags, \
-                 unless they go on to the card as they are"
+                "data sent through the interface {interface} is not searched for flags, unless it \
+                 reaches the network card unchanged"
             );
             let finding = Finding::unchecked("send-unseen", site.at, message);
             findings.report(finding.of(site.task.as_ref()));

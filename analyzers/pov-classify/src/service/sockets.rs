@@ -14,7 +14,7 @@ limit!(
     static OPEN = "open-connections",
     1 << 18,
     "Internet sockets in use at once",
-    "an explanation may misplace the input that another received",
+    "an explanation may give wrong offsets for input on further sockets",
 );
 
 /// A socket that sends whole frames to the card.

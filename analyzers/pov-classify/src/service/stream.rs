@@ -17,8 +17,8 @@ use super::sockets::Kind;
 limit!(
     static QUEUED = "queued-sends",
     1 << 19,
-    "sends that are kept until their bytes have left",
-    "some leaks name no sender, and are not explained",
+    "sends whose data has not yet left the guest",
+    "some leaks do not name the process that sent them, and are not explained",
 );
 
 /// A send is kept until the stream is this far past it, since a greedy match is reported late.

@@ -138,7 +138,7 @@ impl Tree {
             other => {
                 let letter = char::from(other.to_byte());
                 return Err(Problem::impossible(format!(
-                    "its type, {letter:?}, is no kind of file"
+                    "its type, {letter:?}, is not a known file type"
                 )));
             }
         };
@@ -201,7 +201,7 @@ fn pax_value<'a>(entry: &ParsedEntry<'a>, wanted: &str) -> Option<Cow<'a, str>> 
 }
 
 fn no_number(key: &str) -> Problem {
-    Problem::damaged(format!("its {key} is no number"))
+    Problem::damaged(format!("its {key} is not a number"))
 }
 
 fn check_numbers(entry: &ParsedEntry) -> Result<(), Problem> {

@@ -78,7 +78,7 @@ impl Tree {
             self.nodes[old] = node;
             return name.map_or(Ok(()), |name| self.link(folder, name, old));
         }
-        let name = name.ok_or_else(|| Problem::impossible("the root must be a folder"))?;
+        let name = name.ok_or_else(|| Problem::impossible("the root must be a directory"))?;
         self.create(folder, name, node).map(drop)
     }
 
@@ -95,7 +95,7 @@ impl Tree {
         match (name, node) {
             (Some(name), Some(node)) => self.link(folder, name, node),
             _ => Err(Problem::impossible(format!(
-                "it is a hard link to {target}, which is no file in the image"
+                "it is a hard link to {target}, which is not a file in the image"
             ))),
         }
     }
@@ -158,7 +158,7 @@ impl Tree {
 
     fn links_mut(&mut self, folder: NodeId) -> &mut BTreeMap<Box<str>, Link> {
         let Kind::Folder { links, .. } = &mut self.nodes[folder].kind else {
-            unreachable!("it is a folder")
+            unreachable!("it is a directory")
         };
         links
     }

@@ -43,7 +43,7 @@ impl Tree {
         for (name, node) in found {
             if self.links(node).is_none() {
                 return Err(Problem::impossible(format!(
-                    "it is beneath {name}, which is not a folder"
+                    "it is beneath {name}, which is not a directory"
                 )));
             }
             self.links_mut(folder)

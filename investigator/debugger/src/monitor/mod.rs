@@ -129,7 +129,7 @@ impl Monitor<'_, '_> {
                     breakpoints: [VirtAddr(address)].into(),
                     ..Stops::default()
                 };
-                stop = self.back_to(&stops, "that address was not run before now")?;
+                stop = self.back_to(&stops, "that address was not executed before this point")?;
             }
             Command::Caller => session.back_to_caller(interrupt)?,
             Command::LastWrite(Location {
@@ -151,7 +151,10 @@ impl Monitor<'_, '_> {
                     watchpoints: vec![Watchpoint::on_writes(address, length)],
                     ..Stops::default()
                 };
-                stop = self.back_to(&stops, &format!("nothing wrote to {address} before now"))?;
+                stop = self.back_to(
+                    &stops,
+                    &format!("nothing wrote to {address} before this point"),
+                )?;
             }
             Command::Origin(value) => return self.origin(value),
             Command::User => session.run_to_user(interrupt)?,
@@ -210,7 +213,7 @@ impl Monitor<'_, '_> {
         lines.push(self.session.describe()?);
         lines.extend(
             (self.session.subject_number != subject_number)
-                .then(|| "the registers and symbols come with the next connection".into()),
+                .then(|| "reconnect the debugger to load the new registers and symbols".into()),
         );
         Ok(lines)
     }
@@ -290,7 +293,7 @@ impl Monitor<'_, '_> {
         let places: Vec<_> = match place {
             Operand::Register(_) if !self.session.registers(self.session.thread)?.is_running => {
                 return Err(request_error(
-                    "this thread is in the kernel; step it to where it runs",
+                    "this thread is waiting in the kernel; step until it runs",
                 ));
             }
             Operand::Register(register) if register.is_ip() => Place::pc(word_size),
@@ -312,7 +315,7 @@ impl Monitor<'_, '_> {
                             .target()
                             .filter(|_| address.is_canonical());
                         target.map(Place::Memory).ok_or_else(|| {
-                            request_error(format!("{address} is not in memory here"))
+                            request_error(format!("{address} is not in memory at this point"))
                         })
                     };
                     (0..length)

@@ -9,11 +9,11 @@ use crate::Watchpoint;
 #[command(multicall = true, help_template = "{subcommands}")]
 #[command(disable_help_flag = true, color = clap::ColorChoice::Never)]
 pub(super) enum Command {
-    /// Say where the replay is
+    /// Show the current position
     Where,
-    /// Continue backwards, to the client's breakpoints or to these
+    /// Continue backwards, to the debugger's breakpoints or to the given ones
     Reverse {
-        /// An ADDRESS, or write:ADDRESS,LENGTH. So too read: and access:
+        /// A breakpoint's ADDRESS, or a watchpoint as write:, read: or access:ADDRESS,LENGTH
         #[arg(value_parser = stop_argument)]
         stops: Vec<StopArgument>,
     },
@@ -21,12 +21,12 @@ pub(super) enum Command {
     Back,
     /// Step back, over a call
     BackOver,
-    /// Go back to the last time that this address was run
+    /// Go back to the last time that this address was executed
     BackTo {
         #[arg(value_parser = number)]
         address: u64,
     },
-    /// Go back to the call of this function
+    /// Go back to the call of the current function
     Caller,
     /// Go back to the last write of a register (rax), an address (0x1234) or a stack slot
     /// (rsp+0x10)
@@ -39,7 +39,7 @@ pub(super) enum Command {
     Start,
     /// Go to the last instruction
     End,
-    /// Go to the first alert, or else to the instruction that the process dies of
+    /// Go to the first alert, or else to the instruction that kills the process
     Fault,
     /// Go to a count of instructions, a time such as 90s, or a bookmark
     Goto { place: String },
@@ -49,7 +49,7 @@ pub(super) enum Command {
         #[arg(allow_hyphen_values = true)]
         note: Vec<String>,
     },
-    /// List the bookmarks, among which are the findings
+    /// List the bookmarks, including those for findings
     Bookmarks,
     /// Remove a bookmark
     Forget { name: String },
@@ -62,7 +62,7 @@ pub(super) enum Command {
     },
     /// Follow the whole machine
     Machine,
-    /// Have the next step or continue end at once, so that a client learns where the replay is
+    /// Make the next step or continue stop at once, so that the debugger refreshes its view
     Stay,
 }
 
@@ -70,7 +70,7 @@ pub(super) enum Command {
 pub(super) struct Location {
     #[arg(value_parser = operand)]
     pub place: Operand,
-    /// Of memory, in bytes [default: a word]
+    /// The length of the memory, in bytes [default: a word]
     #[arg(value_parser = length)]
     pub length: Option<u64>,
 }
@@ -149,7 +149,7 @@ fn stop_argument(text: &str) -> Result<StopArgument, String> {
         "read" => (true, false),
         "write" => (false, true),
         "access" => (true, true),
-        _ => return Err("a watchpoint is read:, write: or access:".into()),
+        _ => return Err("a watchpoint must start with read:, write: or access:".into()),
     };
     let (address, bytes) = span.split_once(',').unwrap_or((span, "1"));
     Ok(StopArgument::Watch(Watchpoint {

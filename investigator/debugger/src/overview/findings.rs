@@ -10,7 +10,7 @@ limit!(
     static FINDINGS = "debug-findings",
     1000,
     "findings that `debug` makes bookmarks of",
-    "the later ones of the commonest kinds get none",
+    "later findings of the most common kinds get no bookmark",
 );
 
 /// The most characters of a finding's message that go into its bookmark.

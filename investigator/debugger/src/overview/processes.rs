@@ -15,8 +15,8 @@ use crate::subject::DECREE_LOADER_START;
 limit!(
     static PROCESSES = "debug-processes",
     100_000,
-    "processes that `debug` can follow in one stretch",
-    "later ones are seen only as part of the machine",
+    "processes that `debug` can follow in one gap-free range of a trace",
+    "later processes can be debugged only with `monitor machine`",
 );
 
 /// Reports each [`Process`] as the `process` detail of a finding, when a stretch ends.

@@ -80,7 +80,7 @@ impl Transport {
                         })?;
                     }
                     match (is_long, is_valid) {
-                        (true, _) => self.refuse("the packet passes the limit of 64 KiB")?,
+                        (true, _) => self.refuse("the packet exceeds the limit of 64 KiB")?,
                         (false, true) => return Ok(body),
                         (false, false) if self.acknowledges => {}
                         (false, false) => self.refuse("the packet's checksum is wrong")?,

@@ -100,7 +100,7 @@ impl Session<'_> {
     pub(crate) fn maps(&mut self) -> Result<Vec<String>> {
         self.look(|_, memory| {
             let current = memory
-                .ok_or_else(|| request_error("the kernel is not understood"))?
+                .ok_or_else(|| request_error("Reprise cannot read this kernel's data structures"))?
                 .current()?;
             let line = |mapping: VmArea| {
                 let start = mapping.start()?.0;
@@ -163,7 +163,7 @@ impl Session<'_> {
             }
             (Direction::Forward, _) if let Some(new) = self.overview.successor(subject) => {
                 format!(
-                    "{subject} goes on as {}; `monitor process {}` follows that",
+                    "{subject} continues as {}; use `monitor process {}` to follow it",
                     new.name, new.pid
                 )
             }

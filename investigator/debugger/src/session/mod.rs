@@ -51,7 +51,7 @@ impl<'a> Session<'a> {
         let span = overview
             .stretches
             .first()
-            .ok_or_else(|| request_error("none of the trace replays"))?
+            .ok_or_else(|| request_error("no part of the trace replays"))?
             .clone();
         let at = *span.start();
         let subject = Subject::Machine;
@@ -127,7 +127,7 @@ impl<'a> Session<'a> {
             .any(|old| old.name == name && is_finding(old))
         {
             return Err(request_error(format!(
-                "the bookmark `{name}` is a finding, and stays"
+                "the bookmark `{name}` marks a finding, and cannot be removed"
             )));
         }
         Ok(self.bookmarks.remove(name).map(drop)?)
@@ -162,7 +162,8 @@ impl<'a> Session<'a> {
                 format!("no process `{wanted}` ran; `reprise analyze -a processes` lists them")
             }
             None => {
-                "the guest's kernel is not understood, so only the whole machine can be followed"
+                "Reprise cannot read this kernel's data structures, so only the whole machine can \
+                 be followed"
                     .into()
             }
         };

@@ -221,9 +221,11 @@ impl Session<'_> {
                     && (user || rise < KERNEL_STACK_SIZE)
                     && task(view) == current_task
             };
-            let (before, step) = self
-                .last_step(at, &is_shallower, interrupt)?
-                .ok_or_else(|| request_error("no call led here"))?;
+            let (before, step) =
+                self.last_step(at, &is_shallower, interrupt)?
+                    .ok_or_else(|| {
+                        request_error("no call to this function was found before this point")
+                    })?;
             if is_call(&step) {
                 return self.move_to(before, None);
             }
@@ -260,7 +262,7 @@ impl Session<'_> {
         };
         let (at, _) = self
             .last_step(self.at, &writes, interrupt)?
-            .ok_or_else(|| request_error("nothing wrote it before now"))?;
+            .ok_or_else(|| request_error("nothing wrote to it before this point"))?;
         self.move_to(at, None)
     }
 

@@ -27,14 +27,14 @@ fn describe_hop(Hop { step, byte, how }: &Hop, word_size: u8) -> String {
         (None, place) => place.to_string(),
     };
     let action = match how {
-        How::Copied => format!("copies it to {place}"),
+        How::Copied => format!("copies the value to {place}"),
         How::Adjusted | How::Computed => format!("computes {place}"),
-        How::LookedUp => format!("looks it up for {place}"),
-        How::Constant => format!("makes {place} of a constant"),
-        How::Boundary(_) => return format!("the kernel stores it at {place}"),
-        How::Device => return format!("a device supplies it at {place}"),
-        How::Start => return format!("it is in {place} as the replay begins"),
-        How::Unfollowed => return format!("it is in {place}, and is followed no further"),
+        How::LookedUp => format!("uses the value as an index to load {place}"),
+        How::Constant => format!("sets {place} to a constant"),
+        How::Boundary(_) => return format!("the kernel stores the value at {place}"),
+        How::Device => return format!("a device supplies the value at {place}"),
+        How::Start => return format!("the value is already in {place} when the replay begins"),
+        How::Unfollowed => return format!("the value is in {place}, and cannot be traced further"),
     };
     format!("`{}` at {} {action}", step.instruction, step.pc)
 }

@@ -10,7 +10,7 @@ limit!(
     pub(super) static SYMBOLS = "debug-symbols",
     1 << 20,
     "symbols in one file that `debug` makes for GDB",
-    "the rest of its code has no names",
+    "the rest of that file's code has no symbols",
 );
 
 const SECTION_NAMES: &str = "\0.text\0.data\0.symtab\0.strtab\0.debug_frame\0";

@@ -15,7 +15,7 @@ limit!(
     static BYTES = "debug-bytes",
     512 << 20,
     "bytes of one process's files that `debug` serves",
-    "GDB gets only the names in the rest",
+    "GDB gets only symbol names for further files",
 );
 limit!(
     static IMAGES = "debug-files",
@@ -126,7 +126,7 @@ impl Symbols {
             }
             Err(fault) => {
                 self.warnings.push(format!(
-                    "of {path} there are only names, and no lines or unwind tables, because {fault}"
+                    "{path} has symbol names but no line or unwind tables, because {fault}"
                 ));
                 let mut file = SymbolFile::new(word_size);
                 let last = program

@@ -14,13 +14,13 @@ limit!(
     static HASHED = "diff-program",
     256 << 20,
     "bytes of one program that `diff` reads",
-    "it cannot tell whether both traces ran the same build",
+    "`diff` cannot tell whether both traces ran the same build",
 );
 limit!(
     static FILES = "diff-files",
     1 << 16,
     "programs and libraries in a trace that `diff` reads",
-    "the code of later ones is not told apart",
+    "`diff` cannot distinguish the code of later files",
 );
 
 /// A routine of more instructions than this is nothing like `strlen`, so its branches are compared.

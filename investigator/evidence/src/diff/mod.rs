@@ -36,16 +36,16 @@ const PAIRS_SHOWN: usize = 16;
 pub enum DiffError {
     #[error(transparent)]
     Replay(#[from] ReplayError),
-    #[error("nothing is known of the processes of the {0} trace, because {1}")]
+    #[error("the processes of the {0} trace cannot be identified, because {1}")]
     Kernel(&'static str, String),
     #[error("no chosen process ran in the {0} trace")]
     Empty(&'static str),
     #[error(
-        "they are runs of different programs, `{0}` and `{1}`; if both ran one more, name it with \
-         --process"
+        "the traces ran different programs, `{0}` and `{1}`; if they have another program in \
+         common, name it with --process"
     )]
     Programs(String, String),
-    #[error("they are runs of different builds of `{0}`, whose code cannot be lined up")]
+    #[error("the traces ran different builds of `{0}`, so their code cannot be compared")]
     Builds(String),
     #[error("the {0} trace could not be followed to its end")]
     Unfollowed(&'static str),
@@ -253,7 +253,7 @@ fn describe(run: &RunReader, node: usize, record: Option<&Record>) -> Side {
     let mut target = None;
     let code = &run.code;
     let does = match record.map(|record| record.action) {
-        Some(Action::Jump(site)) => format!("goes to {}", target.insert(code.describe(site))),
+        Some(Action::Jump(site)) => format!("jumps to {}", target.insert(code.describe(site))),
         Some(Action::Call(name, None)) => format!("calls {name}"),
         Some(Action::Call(name, Some(error))) => {
             format!(
@@ -262,7 +262,7 @@ fn describe(run: &RunReader, node: usize, record: Option<&Record>) -> Side {
             )
         }
         Some(Action::End(status)) => format!("ends, {status}"),
-        None => "does no more in this program".into(),
+        None => "runs no further in this program".into(),
     };
     let at = record.map(|it| it.at);
     let pc = record.map(|it| it.pc);

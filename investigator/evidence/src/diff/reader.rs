@@ -47,7 +47,7 @@ const REGIONS_CACHED: usize = 32;
 limit!(
     static CODE_RANGES = "diff-code",
     1 << 23,
-    "stretches of code in a trace that `diff` reads",
+    "blocks of code in a trace that `diff` reads",
     "its lists of the code that only one trace ran may be wrong",
 );
 

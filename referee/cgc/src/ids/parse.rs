@@ -206,7 +206,7 @@ impl<'a> Parser<'a> {
                 }
                 _ => {
                     return Err(format!(
-                        r"{letter:?} is no letter, digit or space; write it as \xHH"
+                        r"{letter:?} is not a letter, digit or space; write it as \xHH"
                     ));
                 }
             });

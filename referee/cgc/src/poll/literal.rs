@@ -3,7 +3,7 @@
 pub fn hex(text: &str) -> Result<Vec<u8>, String> {
     let digits = text.replace([' ', '\t', '\r', '\n'], "");
     match digits.chars().find(|letter| !letter.is_ascii_hexdigit()) {
-        Some(letter) => Err(format!("has {letter:?}, which is no hex digit")),
+        Some(letter) => Err(format!("has {letter:?}, which is not a hex digit")),
         None => hex::decode(digits).map_err(|_| "has an odd number of hex digits".into()),
     }
 }

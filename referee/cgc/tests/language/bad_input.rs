@@ -43,7 +43,7 @@ fn a_bad_action_gets_its_line_and_cause() {
         ),
         (
             "<write><data format='hex'>0x41</data></write>",
-            "<data> has 'x', which is no hex digit",
+            "<data> has 'x', which is not a hex digit",
         ),
         (
             "<write><data format='hex'>414</data></write>",
@@ -63,13 +63,16 @@ fn a_bad_action_gets_its_line_and_cause() {
         ),
         (
             "<read><length>-1</length></read>",
-            "<length> has \"-1\", which is no decimal number",
+            "<length> has \"-1\", which is not a decimal number",
         ),
         (
             "<read><length>1</length><delim>a</delim></read>",
             "<delim> is out of place: <read> holds",
         ),
-        ("<delay>-5</delay>", "<delay> is no number of milliseconds"),
+        (
+            "<delay>-5</delay>",
+            "<delay> is not a number of milliseconds",
+        ),
     ];
     for (action, cause) in cases {
         assert_refused(

@@ -20,8 +20,8 @@ const STARTUP_WAIT: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of the queue")]
 pub struct Access {
-    /// NATS servers with JetStream, as nats://HOST:PORT or tls://HOST:PORT. $NATS_USER and
-    /// $NATS_PASSWORD, or $NATS_TOKEN, log in
+    /// NATS servers with JetStream, as nats://HOST:PORT or tls://HOST:PORT. To log in, set
+    /// $NATS_USER and $NATS_PASSWORD, or $NATS_TOKEN
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
     pub queue: Vec<String>,
     /// Log in with this NATS credentials file
@@ -30,13 +30,13 @@ pub struct Access {
     /// Require TLS, and trust the authorities in this PEM file
     #[arg(long, value_name = "FILE", requires = "queue")]
     queue_ca: Option<PathBuf>,
-    /// Show the servers this certificate
+    /// Present this client certificate to the servers
     #[arg(long, value_name = "FILE", requires_all = ["queue", "queue_key"])]
     queue_cert: Option<PathBuf>,
-    /// That certificate's private key
+    /// The private key for --queue-cert
     #[arg(long, value_name = "FILE", requires = "queue_cert")]
     queue_key: Option<PathBuf>,
-    /// The copies that a new queue keeps [default: 3 on a cluster, and otherwise 1]
+    /// How many replicas a new queue keeps [default: 3 on a cluster, and otherwise 1]
     #[arg(long, value_name = "N", requires = "queue")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
     pub(crate) replicas: Option<u8>,

@@ -56,7 +56,7 @@ pub enum QueueError {
     #[error("a message in the queue is malformed, or from another version of Reprise: {0}")]
     Malformed(#[from] serde_json::Error),
     #[error(
-        "cannot write to the temporary folder {} (TMPDIR names it): {}",
+        "cannot write to the temporary directory {} (set by TMPDIR): {}",
         std::env::temp_dir().display(),
         .0
     )]

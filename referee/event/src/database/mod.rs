@@ -47,7 +47,7 @@ pub(crate) type Row = i64;
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error(
-        "another program has kept it locked for {} seconds; end that, and run this again",
+        "another program has kept it locked for {} seconds; stop that program and try again",
         BUSY_TIMEOUT.as_secs()
     )]
     Locked,
@@ -55,11 +55,11 @@ pub enum Fault {
         "its schema is of version {0}, and this program knows up to {VERSION}; upgrade Reprise"
     )]
     Newer(u32),
-    #[error("`reprise analyze --db` did not make it")]
+    #[error("it is not a database from `reprise analyze --db`")]
     Foreign,
     #[error("{0}")]
     Io(#[from] io::Error),
-    #[error("cannot copy it to the temporary folder (TMPDIR names it): {0}")]
+    #[error("cannot copy it to the temporary directory (set by TMPDIR): {0}")]
     Copy(io::Error),
     #[error("{0}")]
     ReadOnly(rusqlite::Error),

@@ -40,8 +40,8 @@ impl Database {
         match database.changes()? {
             (changes, _) if changes.is_empty() => {}
             (_, false) => {
-                let remark = "no folder of its traces is on this machine, \
-                              so all count as they did when last vetted";
+                let remark = "none of the database's trace directories is on this machine, so \
+                     each trace keeps its last verdict";
                 database.remarks.push(remark.into());
             }
             (changes, true) => {
@@ -60,8 +60,8 @@ impl Database {
         }
         let outdated = database.count_outdated()?;
         let remark = format!(
-            "traces that another version of Reprise vetted: {outdated}; \
-             run `reprise analyze` again to vet them anew"
+            "traces that another version of Reprise vetted: {outdated}; run `reprise analyze` to \
+             vet them again"
         );
         database.remarks.extend((outdated > 0).then_some(remark));
         database

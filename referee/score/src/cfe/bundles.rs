@@ -101,7 +101,9 @@ fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
             let is_not = |error| {
                 input_error(
                     path,
-                    format!("it is no {BUNDLE}: {error}; give a folder, or --db for a database"),
+                    format!(
+                        "it is not a {BUNDLE}: {error}; give a directory, or --db for a database"
+                    ),
                 )
             };
             let mut bundle: Bundle = serde_json::from_str(&table::read(path)?).map_err(is_not)?;

@@ -217,7 +217,7 @@ impl Board {
             let supported = supported.unwrap_or(0.0);
             if (supported - value).abs() > 0.006 {
                 remarks.unsupported.push(format!(
-                    "{source}: team {team} is given {value} {what}, and the evidence gives \
+                    "{source}: team {team} is given {value} {what}, but the evidence supports \
                      {supported}"
                 ));
             }

@@ -59,7 +59,9 @@ fn record<'a>(row: &'a Row) -> Result<Record<'a>, String> {
     };
     if name.first().is_some_and(|name| name.parse::<f64>().is_ok()) {
         return Err(
-            "a number stands where the attack's name should; it has a field too many".into(),
+            "there is a number where the attack's name should be, so the line has one field too \
+             many"
+                .into(),
         );
     }
     Ok(Record {
@@ -89,7 +91,7 @@ impl Truth {
                     (1.0, words) => Some(words.join(" ")),
                     _ => {
                         return Err(format!(
-                            "its score is {score}, and the truth has only 0 and 1"
+                            "its score is {score}, but a truth file may have only 0 and 1"
                         ));
                     }
                 };
@@ -218,7 +220,7 @@ impl Results {
         let line = lines[0];
         let more = unknown_sessions.count();
         Some(format!(
-            "{name}, line {line}: session {id} is unknown to the truth, and is left out with \
+            "{name}, line {line}: session {id} is not in the truth file, and is left out with \
              {more} more"
         ))
     }

@@ -65,7 +65,7 @@ impl Evaluation {
                 "attack"
             };
             return Err(ScoreError::Input(format!(
-                "the truth has no {lacking}, and a curve needs both kinds"
+                "the truth file has no {lacking}, and a ROC curve needs both kinds"
             )));
         }
         remarks.notes.extend(results.unknown_sessions(truth));

@@ -85,7 +85,7 @@ impl<'a> Table<'a> {
             input_error(
                 path,
                 format!(
-                    "no line near its top has the titles {}",
+                    "no header line with the columns {} was found near its top",
                     required.join(", ")
                 ),
             )
@@ -125,7 +125,7 @@ impl<'a> Table<'a> {
             .ok_or_else(|| {
                 input_error(
                     path,
-                    "no line near its top is a session's ID and then its score or date",
+                    "no line near its top has a session ID followed by a score or a date",
                 )
             })?
             .0)
@@ -248,8 +248,8 @@ impl Row<'_> {
     pub fn real(&self, cell: &str, what: &str) -> Result<f64, String> {
         if self.table.separator == b',' && cell.contains(',') && is_grouped(cell) {
             return Err(format!(
-                "its {what} `{cell}` may be a fraction or thousands; write it with a point or \
-                 neither"
+                "its {what} `{cell}` is ambiguous, as the comma may mark decimals or thousands; \
+                 use a decimal point and no commas"
             ));
         }
         let (digits, scale) = cell

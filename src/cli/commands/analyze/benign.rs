@@ -86,11 +86,11 @@ impl Seen {
         let name = text::path(path);
         let mut phrases = vec![match self.routes.len() {
             0 => format!(
-                "no flag leaves in the benign trace {name}, so it excuses nothing; record one in \
-                 which the checker fetches its flags"
+                "no flag is sent in the benign trace {name}, so it marks no route as benign; \
+                 record a trace in which the checker fetches its flags"
             ),
-            1 => format!("the benign trace {name} excuses 1 route"),
-            count => format!("the benign trace {name} excuses {count} routes"),
+            1 => format!("the benign trace {name} marks 1 route as benign"),
+            count => format!("the benign trace {name} marks {count} routes as benign"),
         }];
         if let Some(why) = &self.unchecked {
             let why = text::line(why);

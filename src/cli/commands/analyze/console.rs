@@ -99,7 +99,7 @@ impl Console {
                     count => format!(" and {count} more"),
                 };
                 let names = names.join(", ");
-                format!("not named *.trace, and so passed over: {names}{rest}")
+                format!("skipped files that are not named *.trace: {names}{rest}")
             }
             Notice::Following {
                 path,
@@ -156,7 +156,8 @@ impl Console {
         if table.left_out() > 0 {
             let count = text::count(table.left_out());
             print::note(&format!(
-                "the table leaves out {count} more; with --db, the view `incidents` has them all"
+                "the table leaves out {count} more rows; with --db, the `incidents` view has them \
+                 all"
             ));
         }
         if let Some((checks, summary)) = checks.zip(counts.summary(unvetted)) {

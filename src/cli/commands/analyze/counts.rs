@@ -82,7 +82,7 @@ impl Counts {
             "copies or packs not counted"
         };
         let remarks = [
-            (known, "known before"),
+            (known, "already vetted"),
             (self.copies.len() as u64, copies),
             (unvetted, "not yet vetted"),
         ];

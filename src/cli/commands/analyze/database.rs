@@ -111,7 +111,7 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         for check in earlier_checks {
             let check = text::line(check);
             listing.note(&format!(
-                "what an earlier run of `{check}` found still counts; --forget drops it"
+                "findings from an earlier run of `{check}` still count; --forget drops them"
             ));
         }
         console.count(arrival, outcome, settled.was_known);
@@ -128,7 +128,7 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
     let connect = || Cluster::connect(&args.access, &pool.halt, print::note);
     let cluster = (!args.access.queue.is_empty()).then(connect).transpose()?;
     let scratch = args.db.is_none().then(tempfile::tempdir).transpose();
-    let scratch = scratch.context("cannot use the temporary folder (TMPDIR names it)")?;
+    let scratch = scratch.context("cannot use the temporary directory (set by TMPDIR)")?;
     let path = scratch
         .as_ref()
         .map(|folder| folder.path().join("db"))

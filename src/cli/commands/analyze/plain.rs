@@ -74,7 +74,7 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
 fn verdict_line(outcome: &Outcome, checks: &str) -> String {
     let is_partial = outcome.has_alert && outcome.coverage != Coverage::Full;
     let besides = if is_partial {
-        ", and not all was checked"
+        ", and some checks were incomplete"
     } else {
         ""
     };

@@ -225,7 +225,7 @@ impl BootedGuest {
 pub fn explain(error: CgcError) -> anyhow::Error {
     match &error {
         CgcError::Guest(outcome) if let (_, Some(why)) = ending::describe(outcome) => {
-            anyhow!("the guest did not see the session through: {why}")
+            anyhow!("the guest did not finish the CGC run: {why}")
         }
         _ => error.into(),
     }

@@ -114,7 +114,7 @@ pub fn run(args: Args) -> Result<Status> {
     }
     ensure!(
         !throws.is_empty(),
-        "none of those traces is a throw to make again"
+        "none of those traces is a throw, so there is nothing to rethrow"
     );
     let targets = args.targets(&store, throws.iter().map(|(_, challenge)| challenge))?;
     let paths = Vec::from_iter(throws.iter().map(|(path, _)| path.clone()));
@@ -129,7 +129,8 @@ pub fn run(args: Args) -> Result<Status> {
 
     let rethrow = |runner: &mut SessionRunner, index: usize| {
         let (path, challenge) = &throws[index];
-        let recorded = Recorded::of(Trace::open(path)?.into_reader())?.context("it has changed")?;
+        let recorded = Recorded::of(Trace::open(path)?.into_reader())?
+            .context("the trace changed while it was being read")?;
         let (mut setup, throw) = recorded.again(&store, targets[challenge].clone())?;
         setup.rules = rules.clone();
         setup.metadata.push(("team".into(), args.team.clone()));
@@ -227,8 +228,8 @@ impl Args {
             let names =
                 text::line(&Vec::from_iter(targets.keys().map(|name| name.as_str())).join(", "));
             bail!(
-                "the throws are at several challenges ({names}); \
-                 name one with --challenge, or give --directory alone"
+                "the throws target several challenges ({names}); name one with --challenge, or \
+                 give --directory alone"
             );
         }
         for (name, binaries) in &mut targets {

@@ -154,9 +154,9 @@ fn show(setup: &Setup, pov: &str, judgement: &Judgement) {
         ..
     } = judgement;
     let verdict = match verdict {
-        Verdict::Type1 => "Type 1: it controls a crash".into(),
-        Verdict::Type2 => "Type 2: it knows part of the flag page".into(),
-        Verdict::Crash => "crash: it proves a vulnerability by the qualifier's rules".into(),
+        Verdict::Type1 => "Type 1: the PoV controls a crash".into(),
+        Verdict::Type2 => "Type 2: the PoV knows part of the flag page".into(),
+        Verdict::Crash => "crash: the PoV proves a vulnerability by the qualifier's rules".into(),
         failed => failed.to_string(),
     };
     let mut rows = vec![("verdict", verdict)];

@@ -31,7 +31,7 @@ impl Traces {
             return Ok(Vec::new());
         };
         reprise_base::fs::access::create_dir_all(folder)
-            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+            .with_context(|| format!("cannot make the directory {}", folder.display()))?;
         let mut taken = HashSet::new();
         let mut outputs = Vec::new();
         for poll in polls {

@@ -28,7 +28,7 @@ pub struct Gdb {
 impl Gdb {
     pub fn prepare(program: &Path, arguments: &[OsString], sandbox: &mut Sandbox) -> Result<Self> {
         let folder = reprise_base::fs::access::private_temp_dir()
-            .context("cannot work in the temporary folder (TMPDIR names it)")?;
+            .context("cannot work in the temporary directory (set by TMPDIR)")?;
         let socket = folder.path().join("socket");
         let listener = UnixListener::bind(&socket)
             .with_context(|| format!("cannot listen on {}", socket.display()))?;

@@ -127,7 +127,7 @@ pub fn run(args: Args) -> Result<Status> {
     {
         Some(overview) => overview,
         None => {
-            print::note("vetting the trace and listing its processes, which is done once");
+            print::note("vetting the trace and listing its processes (first time only)");
             let mut analyzer = reprise
                 .pass_runner()
                 .indexing()
@@ -195,7 +195,7 @@ fn begin(session: &mut Session, overview: &Overview, args: &Args) -> Result<()> 
 fn listen(server: &mut Server, listener: &TcpListener) -> Result<Status> {
     let address = listener.local_addr()?;
     if !address.ip().is_loopback() {
-        print::note("whoever can reach that address can read all of the guest's memory");
+        print::note("anyone who can reach that address can read all of the guest's memory");
     }
     print::note(&format!("listening on {address}"));
     loop {
@@ -206,8 +206,8 @@ fn listen(server: &mut Server, listener: &TcpListener) -> Result<Status> {
         {
             Ok(Disconnect::Killed) => return Ok(Status::SUCCESS),
             Ok(Disconnect::Detached) => print::note(&format!("{client} has detached")),
-            Ok(Disconnect::HungUp) => print::note(&format!("{client} has hung up")),
-            Err(error) => print::note(&format!("{client} is gone: {error}")),
+            Ok(Disconnect::HungUp) => print::note(&format!("{client} has disconnected")),
+            Err(error) => print::note(&format!("lost the connection to {client}: {error}")),
         }
     }
 }

@@ -99,7 +99,9 @@ fn confinement(landlock: Option<u32>) -> String {
             format!("not confined, since REPRISE_CONFINE is off, {exposed}")
         }
         Some(version) => {
-            format!("each command is confined to its own, by Landlock version {version}")
+            format!(
+                "each command can reach only the files that it needs (Landlock version {version})"
+            )
         }
         None => format!(
             "not confined, since this kernel lacks Landlock, {exposed}; \
@@ -110,7 +112,7 @@ fn confinement(landlock: Option<u32>) -> String {
 
 fn problems(store: &Store) -> Result<Vec<String>> {
     let read_only = (!may_write(store.root()))
-        .then(|| "you may not write to the store; set REPRISE_HOME to a folder of yours".into());
+        .then(|| "you may not write to the store; set REPRISE_HOME to a directory of yours".into());
     let no_kernel = System::why_no_kernel(store)?.map(|why| {
         format!("there is no apt to fetch a kernel. {why}. Install one, or give --kernel")
     });
@@ -181,7 +183,7 @@ fn print_summary(summary: &HostSummary) {
         ..
     } = summary;
     let fit = match &summary.misfits[..] {
-        [] => "known rules describe all its undefined behaviour".into(),
+        [] => "all of its undefined behaviour matches known rules".into(),
         misfits => format!("no known rule describes its {}", misfits.join(", ")),
     };
     let unfetched = "none yet; the first recording fetches a kernel and busybox with apt, \
@@ -211,7 +213,7 @@ fn print_summary(summary: &HostSummary) {
     if !gaps.is_empty() {
         rows.push((
             "throws",
-            "hostile code could use those gaps, so `cgc throw` defaults to emu".into(),
+            "hostile code could exploit those gaps, so `cgc throw` defaults to --engine emu".into(),
         ));
     }
     rows.extend(summary.problems.iter().map(|it| ("problem", it.clone())));

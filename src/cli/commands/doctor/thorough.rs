@@ -157,16 +157,18 @@ impl Findings {
         });
         let titles = ["work", "host", "guest", "recorded", "overhead", "replayed"];
         Table::new(titles, timings).print(false);
-        print::line("Each time is of one run, so keep the host idle.");
+        print::line("Each time is measured once, so keep the host idle.");
 
         print::line("");
         for (name, why) in self.failures() {
             print::line(&format!("{name}: {why}"));
         }
         print::line(&match (self.failures().count(), self.tested) {
-            (0, Engine::Kvm) => "All that KVM recorded on this host replayed.".into(),
-            (0, Engine::Emu) => "KVM was not tested, since this host cannot use it. \
-                All that the emu engine recorded replayed."
+            (0, Engine::Kvm) => {
+                "Everything that KVM recorded on this host replayed correctly.".into()
+            }
+            (0, Engine::Emu) => "KVM was not tested, since this host cannot use it. Everything \
+                 that the emu engine recorded replayed correctly."
                 .into(),
             (count, engine) => format!("Failures on the {engine} engine: {count}."),
         });

@@ -56,7 +56,10 @@ pub fn run(args: &Args) -> Result<Status> {
         .enter(SocketAccess::None);
     let mut analyzer = reprise.analyzer(&AnalyzeOptions::of([reprise_listings::files::PASS]));
     let export = |path: &PathBuf| {
-        let folder = args.folder.for_trace(path).expect("the folder is required");
+        let folder = args
+            .folder
+            .for_trace(path)
+            .expect("the directory is required");
         export(&mut analyzer, path, folder, args.json).unwrap_or_else(|error| {
             print::error(&error);
             Status::BAD_INPUT

@@ -41,7 +41,7 @@ pub fn run(traces: &[PathBuf], options: &Options) -> Result<Status> {
     let mut sandbox = Sandbox::new(reprise.store());
     if traces.len() > 1 {
         reprise_base::fs::access::create_dir_all(target)
-            .with_context(|| format!("cannot make the folder {}", target.display()))?;
+            .with_context(|| format!("cannot make the directory {}", target.display()))?;
     }
     for trace in traces {
         let own = target

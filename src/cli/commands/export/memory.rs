@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<Status> {
     ));
     if core.truncated {
         print::note(&format!(
-            "a core cannot list all of its mappings; physical memory is from {:#x} on",
+            "the core file cannot list all the mappings; physical memory starts at {:#x}",
             Core::PHYSICAL
         ));
     }

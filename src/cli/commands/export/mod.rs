@@ -99,7 +99,7 @@ fn pcap(traces: &[PathBuf], options: &Options) -> Result<Status> {
             let report = report.with_context(|| format!("cannot export {}", path.display()))?;
             if !report.is_verified() {
                 print::note_lines(&format!(
-                    "{}: the capture has only what replayed: {}",
+                    "{}: the capture has only the part that replayed: {}",
                     text::path(path),
                     describe_replay(&report)
                 ));

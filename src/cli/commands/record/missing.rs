@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use reprise_guest::System;
 use reprise_listings::missing::Lookups;
 use reprise_pass::{Exceeded, Limit};
 use reprise_recorder::Outcome;
@@ -19,6 +20,8 @@ use crate::trace::Trace;
 /// The most CPU time to spend on advice that nobody asked for.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 const PATHS_SHOWN: usize = 4;
+/// The status of a shell, or of the agent, that cannot find a command.
+const NOT_FOUND: Ending = Ending::Exited(127);
 /// A command that these kill was told to stop, and did not fail.
 const STOP_SIGNALS: [i32; 5] = [
     libc::SIGHUP,
@@ -52,16 +55,28 @@ pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
         );
         let more = match paths.len() - names.len() {
             0 => String::new(),
-            count => format!(", and likewise {count} more"),
+            count => format!(", and the same for {count} more"),
         };
         print::note(&format!(
-            "the command looked for files that this host has and the guest lacks; add `{}`{more}",
+            "the command looked for files that are on this host but not in the guest; add \
+             `{}`{more}",
             text::command(&options)
         ));
         for limit in Limit::take_reached() {
             print::note(&Exceeded(limit).to_string());
         }
+    } else if outcome.ending == NOT_FOUND && lacks_busybox(trace, store) {
+        print::note(
+            "the guest has only basic tools, because no static busybox was found for it; install \
+             one (Debian's busybox-static), add the program with --copy, or give --rootfs",
+        );
     }
+}
+
+/// Whether the guest ran on the host's standard tools, which lack busybox's `httpd` and the like.
+fn lacks_busybox(trace: &Path, store: &Store) -> bool {
+    matches!(System::has_busybox(store), Ok(false))
+        && Trace::open(trace).is_ok_and(|trace| trace.header.disk.is_none())
 }
 
 /// The files that the command looked for in vain, and that this host has.

@@ -33,7 +33,7 @@ pub fn feed(plan: &Plan, ports: &[Publish]) -> Result<()> {
             let client = clients.get_mut(&index).context("it has no connection")?;
             client.take(step)
         };
-        take().with_context(|| format!("cannot feed session {} again", dialogue.session.number))?;
+        take().with_context(|| format!("cannot resend session {}", dialogue.session.number))?;
         if let Step::Close = step {
             clients.remove(&index);
         }
@@ -60,7 +60,7 @@ impl<'a> Client<'a> {
         let port = ports
             .iter()
             .find(|it| it.guest_port == dialogue.session.port);
-        let stream = TcpStream::connect(port.context("its port is not open")?.host)?;
+        let stream = TcpStream::connect(port.context("the service's port is not open")?.host)?;
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(PATIENCE))?;
         Ok(Self { dialogue, stream })
@@ -89,11 +89,14 @@ impl<'a> Client<'a> {
         self.stream.set_nonblocking(false)?;
         match self.stream.write_all(bytes) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                bail!("the service does not read request {}", turn.at)
+                bail!("the service does not read the request at {}", turn.at)
             }
             // A service may answer before it has read all, and hang up. The reply will tell.
             Err(_) if turn.is_answered() => {}
-            Err(_) => print::note(&format!("{} was cut short", self.name(turn))),
+            Err(_) => print::note(&format!(
+                "the service closed the connection before it had read all of {}",
+                self.name(turn)
+            )),
             Ok(()) => {}
         }
         Ok(())
@@ -114,9 +117,9 @@ impl<'a> Client<'a> {
         let mut heard = self.read(&mut reply, deadline)?;
         match heard {
             Heard::Bytes => {}
-            Heard::Silence => bail!("the service does not answer request {}", turn.at),
+            Heard::Silence => bail!("the service does not answer the request at {}", turn.at),
             Heard::End => bail!(
-                "the service hung up, and did not answer request {}",
+                "the service closed the connection without answering the request at {}",
                 turn.at
             ),
         }
@@ -145,7 +148,7 @@ impl<'a> Client<'a> {
         }
         ensure!(
             heard == Heard::End || !must_hang_up,
-            "the service does not hang up"
+            "the service does not close the connection"
         );
         Ok(())
     }
@@ -172,7 +175,7 @@ impl<'a> Client<'a> {
 
     fn name(&self, turn: &Turn) -> String {
         format!(
-            "request {} of session {}",
+            "the request at {} in session {}",
             turn.at, self.dialogue.session.number
         )
     }

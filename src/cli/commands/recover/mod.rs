@@ -126,7 +126,7 @@ fn go_live(
     let network = args.network.options();
     ensure!(
         network.tap.is_none() || plan.dialogues.is_empty(),
-        "requests cannot be fed again through a TAP device; give --publish instead"
+        "requests cannot be resent through a TAP device; give --publish instead"
     );
     let fed_ports = BTreeSet::from_iter(plan.dialogues.iter().map(|it| it.session.port));
     let network = network.open_with(Some(Hold {
@@ -201,7 +201,7 @@ fn go_live(
         print::note(&message);
     }
     repaired.with_context(|| {
-        format!("{path} holds a recovery that is not complete, and no client was let in")
+        format!("the recovery in {path} is incomplete, so no client was let in")
     })?;
     Ok(if was_stopped { Status::SUCCESS } else { status })
 }

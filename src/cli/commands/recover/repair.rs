@@ -85,7 +85,7 @@ impl Actions {
             .as_ref()
             .map_err(|error| anyhow!("`{name}` failed: {error}"))?;
         let mut output = tempfile::tempfile()
-            .context("cannot work in the temporary folder (TMPDIR names it)")?;
+            .context("cannot work in the temporary directory (set by TMPDIR)")?;
         let stdout = Box::new(output.try_clone()?);
         let stderr = Box::new(output.try_clone()?);
         let status = ExecClient::connect(recording)

@@ -73,13 +73,9 @@ pub fn show(investigation: &Investigation, diagnosis: &Diagnosis, plan: &Plan, a
             .map(|(_, good, path)| format!("restore {path} from {}", good.display())),
     );
     for choice in &plan.remedy.choices {
-        let verb = if choice.is_chosen {
-            "choose"
-        } else {
-            "pass over"
-        };
+        let verb = if choice.is_chosen { "choose" } else { "skip" };
         steps.push(format!(
-            "to {}, {verb} `{}`: it succeeds with {:.3}, for a net benefit of {:.1}",
+            "to {}, {verb} `{}`: probability of success {:.3}, net benefit {:.1}",
             choice.method.goal, choice.method.name, choice.success, choice.net_benefit
         ));
     }
@@ -92,12 +88,12 @@ pub fn show(investigation: &Investigation, diagnosis: &Diagnosis, plan: &Plan, a
     steps.extend(
         plan.losses
             .iter()
-            .map(|it| format!("lose what cannot be fed again: {it}")),
+            .map(|it| format!("lose input that cannot be resent: {it}")),
     );
     let requests: usize = plan.dialogues.iter().map(|it| it.requests()).sum();
     let plural = if requests == 1 { "" } else { "s" };
     steps.push(format!(
-        "feed {requests} request{plural} again, vet the result, and go on live"
+        "resend {requests} request{plural}, vet the result, and continue live"
     ));
     print::line("\nThe plan:");
     steps

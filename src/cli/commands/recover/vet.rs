@@ -56,7 +56,10 @@ impl Growing<'_> {
         let analysis = reprise.analyze(&trace, options, |_, finding| evidence.add(finding));
         if evidence.deviation.is_some() {
             let deviations = evidence.grouped_deviations();
-            bail!(list("the service left its model again", &deviations));
+            bail!(list(
+                "the service deviated from its model again",
+                &deviations
+            ));
         }
         self.check_running()?;
         let report = analysis?.report;
@@ -67,7 +70,7 @@ impl Growing<'_> {
         }
         ensure!(
             gaps.is_empty(),
-            list("it could not be vetted in full", &gaps)
+            list("the new recording could not be vetted in full", &gaps)
         );
         Ok(())
     }

@@ -149,7 +149,10 @@ pub fn run(
         .iter()
         .map(|(_, author, score)| (author.to_string(), *score));
     format.show(remarks, table, json, || {
-        chart::bars("How well each author's challenges told teams apart", bars)
+        chart::bars(
+            "How well each author's challenges distinguished the teams",
+            bars,
+        )
     })
 }
 

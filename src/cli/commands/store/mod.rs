@@ -120,7 +120,7 @@ pub fn run(args: Args) -> Result<Status> {
             show(
                 &remove(&store, chosen)?,
                 &all,
-                "removed; traces that need one of them no longer replay",
+                "removed; traces that need any of these images no longer replay",
                 args.json,
             );
             if let size @ 1.. = store.remove_abandoned()? {

@@ -79,7 +79,7 @@ fn a_download_does_not_clog_a_slow_link_and_resumes_after_a_break() {
     let host = User::stranger();
     let mut worker = host.worker(&[&slow_link(queue.address.clone(), Arc::clone(&traffic))]);
     worker.says("lost the connection");
-    assert!(!submitter.ends_with(0).contains("sent again"));
+    assert!(!submitter.ends_with(0).contains("resending a job"));
     assert_eq!(queue.verdicts("e.db"), "clean");
     assert!(traffic.most_waiting.load(Relaxed) < 1 << 20);
     assert!(traffic.carried.load(Relaxed) < size + (1 << 20));

@@ -70,7 +70,10 @@ fn a_worker_without_its_temporary_folder_takes_no_jobs() {
     let queue = Queue::new("");
     let host = User::stranger();
     let folder = host.path("tmp");
-    let complaint = format!("cannot write to the temporary folder {}", folder.display());
+    let complaint = format!(
+        "cannot write to the temporary directory {}",
+        folder.display()
+    );
     let command = || {
         let mut command = host.command(&["worker", "-j1", "--queue", &queue.address]);
         command.env("TMPDIR", &folder);
@@ -145,7 +148,7 @@ fn restarts_of_a_worker_cost_a_job_nothing() {
         worker.ends_with(0);
     }
     let _worker = host.worker(&[&queue.address]);
-    assert!(!submitter.ends_with(0).contains("sent again"));
+    assert!(!submitter.ends_with(0).contains("resending a job"));
     assert_eq!(queue.verdicts("e.db"), "clean");
 }
 
@@ -156,7 +159,7 @@ fn a_job_whose_helpers_are_all_killed_is_given_up_without_a_verdict() {
     let worker = host.worker(&[&queue.address]);
     let mut submitter = queue.submit("e.db", &[SPINNER]);
     assert_eq!(kill_helpers(&worker, &mut submitter, Signal::KILL), 5);
-    let line = submitter.says("a-spinner.trace: not vetted: it was given up after 5 tries");
+    let line = submitter.says("a-spinner.trace: not vetted: gave up after 5 tries");
     assert!(line.contains("SIGKILL") && line.contains(&name(&worker)));
     assert!(!submitter.ends_with(2).contains("unreadable"));
     assert_eq!(queue.verdicts("e.db"), "pending");
@@ -177,7 +180,7 @@ fn a_job_that_workers_never_came_back_from_returns_to_its_submitter() {
         queue.exchange(&ack, "-NAK");
     }
     let _worker = host.worker(&[&queue.address]);
-    assert!(submitter.ends_with(0).contains("did not come back"));
+    assert!(submitter.ends_with(0).contains("never answered"));
     assert_eq!(queue.verdicts("e.db"), "clean");
 }
 
@@ -191,7 +194,7 @@ fn a_trace_that_crashes_every_replay_is_unreadable() {
     assert!(
         submitter
             .ends_with(2)
-            .contains("unreadable: it was given up after 5 tries")
+            .contains("unreadable: gave up after 5 tries")
     );
     assert!(
         queue

@@ -156,8 +156,8 @@ impl Draft {
     /// Says whether training has settled. The rules in it are the guest's text.
     pub fn verdict(&self) -> String {
         let Some(growth) = &self.growth else {
-            return "it is not known whether training has settled; that takes a further trace with \
-                    a fifth of the connections"
+            return "cannot tell whether training has converged; add another trace with at least a \
+                 fifth of the connections"
                 .into();
         };
         let ([last, traces], [held, all]) = (growth.traces, growth.connections);
@@ -167,8 +167,8 @@ impl Draft {
         };
         if growth.added.is_empty() {
             return format!(
-                "training has settled: {last} added no rule; no trace is longer than {} s, so a \
-                 rarer chore may be missing",
+                "training has converged: {last} added no rule; no trace is longer than {} s, so \
+                 tasks that run less often may be missing",
                 growth.longest + 1,
             );
         }
@@ -178,7 +178,7 @@ impl Draft {
             ..=RULES_SHOWN => shown,
             count => format!("{count} rules, such as {shown}"),
         };
-        format!("training has not settled: {last} added {added}; record more")
+        format!("training has not converged: {last} added {added}; record more traces")
     }
 
     /// The model's file.

@@ -46,10 +46,10 @@ pub const LEARN: PassInfo = PassInfo {
 limit!(
     static EVENTS = "learned-events",
     1 << 20,
-    "different events in one trace",
+    "different actions in one trace",
     "`model learn` leaves the rest out of its draft",
 );
-const LOSS: &str = "the draft lacks some events";
+const LOSS: &str = "the draft lacks some actions";
 /// System calls that a service seldom has a use for, and that no other event shows.
 const RISKY: [&str; 5] = [
     "ptrace",

@@ -115,7 +115,7 @@ impl Training {
             }
         }
         match servers.is_empty() {
-            true => Err(self.ask_for_program("no program took a connection")),
+            true => Err(self.ask_for_program("no program accepted a connection")),
             false => Ok(servers),
         }
     }
@@ -132,7 +132,7 @@ impl Training {
         }
         match Vec::from_iter(found)[..] {
             [path] => Ok(path),
-            [] => Err(self.ask_for_program(&format!("no program called {wanted} ran"))),
+            [] => Err(self.ask_for_program(&format!("no program named {wanted} ran"))),
             ref several => Err(format!(
                 "several programs are called {wanted}; give --program one of {}",
                 several.join(", ")

@@ -143,14 +143,14 @@ impl<'a> Compiler<'a> {
             .collect::<Result<_>>()?;
 
         if components.is_empty() {
-            return Err("it has no [[component]]".into());
+            return Err("the model has no [[component]]".into());
         }
         if let Some(Component { line, name, .. }) =
             cycle(components.len(), |it| Vec::from_iter(components[it].within))
                 .map(|it| &components[it])
         {
             return Err(format!(
-                "line {line}: there is a cycle: `{name}` lies within itself"
+                "line {line}: there is a cycle: `{name}` is nested within itself"
             ));
         }
         let compromised = |cause: usize| {
@@ -266,7 +266,7 @@ impl<'a> Compiler<'a> {
             let rule = Rule::parse(text.get_ref()).map_err(|why| self.wrong(text, why))?;
             let action = rule.action();
             if action.0 == "call" && !is_component {
-                return Err(self.wrong(text, "only a [[component]] can speak of a `call`"));
+                return Err(self.wrong(text, "only a [[component]] can use `call`"));
             }
             self.note_call(action, text);
             Ok(rule)
@@ -371,7 +371,7 @@ impl<'a> Compiler<'a> {
             .transpose()?
         {
             Some(other) if self.parent(other)? != within => {
-                Err(self.wrong(name, format!("`{name}` lies within another component")))
+                Err(self.wrong(name, format!("`{name}` is nested within another component")))
             }
             other => Ok(other),
         };
@@ -411,7 +411,10 @@ impl<'a> Compiler<'a> {
                     .map(|name| self.component_called(name))
                     .collect::<Result<_>>()?,
             }),
-            _ => Err(self.wrong(&it.at, "data that is not just a symbol needs a size")),
+            _ => Err(self.wrong(
+                &it.at,
+                "data needs a `size` unless its address is a plain symbol",
+            )),
         }
     }
 

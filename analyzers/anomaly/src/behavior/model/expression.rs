@@ -185,7 +185,7 @@ impl Parser<'_> {
                 .map_or(word.parse(), |digits| u64::from_str_radix(digits, 16));
             return number
                 .map(|it| Expression::Number(it as i64))
-                .map_err(|_| format!("`{word}` is no number"));
+                .map_err(|_| format!("`{word}` is not a number"));
         }
         match word.split_at_checked(1) {
             _ if word.is_empty() => Err(self.lacks("a value")),
@@ -195,7 +195,7 @@ impl Parser<'_> {
                 Ok(Expression::Load(size, sign == "i", self.closed()?.into()))
             }
             _ => Err(format!(
-                "`{word}` is no function; memory is read by u8 to u64, and i8 to i64"
+                "`{word}` is not a function; to read memory, use u8 to u64 or i8 to i64"
             )),
         }
     }

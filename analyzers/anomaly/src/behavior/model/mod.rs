@@ -136,11 +136,11 @@ impl Model {
 
     /// Good copies are looked for from `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        compile::compile(
-            toml::from_str(text).map_err(|error| error.to_string())?,
-            text,
-            folder,
-        )
+        let file = toml::from_str(text).map_err(|error: toml::de::Error| {
+            reprise_base::single_bracket_advice(text, error.message(), error.span())
+                .unwrap_or_else(|| error.to_string())
+        })?;
+        compile::compile(file, text, folder)
     }
 
     /// The programs that are followed whoever starts them.

@@ -47,7 +47,8 @@ enum Token {
 
 impl Paths {
     pub fn parse(text: &str) -> Result<Self, String> {
-        Pattern::new(text).map_err(|error| format!("`{text}` is no pattern: {}", error.msg))?;
+        Pattern::new(text)
+            .map_err(|error| format!("`{text}` is not a valid pattern: {}", error.msg))?;
         let stem = text.find(['*', '?', '[', '{']).unwrap_or(text.len());
         let mut rest = &text[stem..];
         Ok(Self {

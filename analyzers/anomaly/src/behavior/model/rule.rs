@@ -32,11 +32,11 @@ impl Action {
             .find(|known| known.eq_ignore_ascii_case(verb))
         {
             Some("syscall") if !reprise_pass::syscalls::exists(object.trim()) => {
-                Err(format!("`{object}` is no system call"))
+                Err(format!("`{object}` is not a system call"))
             }
             Some(verb) if !object.is_empty() => Ok(Self(verb, object.trim().into())),
             _ => Err(format!(
-                "`{text}` is no event; give one of {}, and then its object",
+                "`{text}` is not an action; give one of {}, followed by its object",
                 VERBS.join(", ")
             )),
         }
@@ -72,7 +72,7 @@ impl Rule {
         let action = Action::parse(&text[mark.map_or(0, str::len)..])?;
         if let Some(mark) = mark.filter(|_| action.is_call()) {
             return Err(format!(
-                "only an event on a file, a port or a program can be `{}`",
+                "only an action on a file, a port or a program can be `{}`",
                 mark.trim()
             ));
         }

@@ -25,7 +25,7 @@ limit!(
     pub static PROCESSES = "modelled-processes",
     1 << 16,
     "processes of a modelled service at once",
-    "`behavior` does not check further ones",
+    "`behavior` does not check further processes",
 );
 
 /// From here an `execve` cannot fail. The old program is still mapped.

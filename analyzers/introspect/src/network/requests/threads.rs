@@ -15,7 +15,7 @@ limit!(
     static THREADS = "working-threads",
     1 << 20,
     "threads whose work is followed at once",
-    "further ones work for no request",
+    "further threads are not attributed to a request",
 );
 
 const TIMED_OUT: i64 = -110;

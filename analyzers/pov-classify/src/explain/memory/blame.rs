@@ -94,8 +94,8 @@ fn describe(breach: &Breach) -> String {
         Flaw::WildWrite => return format!("writes to {address:#x}, outside {bound}"),
         Flaw::WildRead => return format!("reads from {address:#x}, outside {bound}"),
         Flaw::Overflow => "overflows the buffer at",
-        Flaw::OverRead => "reads from",
-        _ => "runs on from",
+        Flaw::OverRead => "over-reads the buffer at",
+        _ => "overruns the buffer at",
     };
-    format!("{verb} {start:#x} past the end of {bound}, reaching {reach} bytes on")
+    format!("{verb} {start:#x} past the end of {bound}, up to offset {reach}")
 }

@@ -22,7 +22,7 @@ use crate::traffic::Traffic;
 /// One request may corrupt what a later one trips over. So the thread's last steps are sought this
 /// far back, whatever else has run since.
 const CRASH_WINDOW: u64 = 100_000_000;
-const NO_EVIDENCE: &str = "and no access was seen to break a known bound";
+const NO_EVIDENCE: &str = "and no out-of-bounds access was found";
 
 /// The findings that explain a crash in a Linux guest. The last is its `root-cause`.
 pub fn service_crash(

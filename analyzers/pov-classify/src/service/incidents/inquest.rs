@@ -102,8 +102,10 @@ impl Incident {
                         .as_deref()
                         .is_some_and(|it| std::ptr::eq(it, request))
                     {
-                        diagnosis.facts +=
-                            &format!("; that was an earlier request, by {}", request.client);
+                        diagnosis.facts += &format!(
+                            "; that input came in an earlier request, from {}",
+                            request.client
+                        );
                     }
                     return Ok(diagnosis.finding(self.kind()));
                 }
@@ -133,8 +135,8 @@ impl Incident {
             return Ok(diagnosis.finding(self.kind()));
         }
         let why = match suspects.is_empty() {
-            true => "no request is known, and no memory flaw was found",
-            false => "no chosen path, injection or memory flaw was found",
+            true => "the request is not known, and no memory flaw was found",
+            false => "no path traversal, injection or memory flaw was found",
         };
         remarks.insert(0, why.into());
         Ok(self.unknown(&remarks.join("; "), is_cut))
@@ -159,7 +161,7 @@ impl Incident {
                         task.comm.clone_from(&hop.program);
                     }
                     let deed = match hop.is_write {
-                        true => "has the flag, and writes it to",
+                        true => "writes the flag to",
                         false => "reads the flag from",
                     };
                     format!("{} {deed} {}", hop.program, hop.channel)

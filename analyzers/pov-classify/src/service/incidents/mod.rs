@@ -21,7 +21,7 @@ use crate::traffic::Traffic;
 
 limit!(
     static ROUTES = "explained-routes", 1000,
-    "routes of crashes and leaks", "the root cause of those of any other is unknown",
+    "routes of crashes and leaks", "crashes and leaks on further routes get no root cause",
 );
 limit!(
     static REPEATS = "repeated-incidents", 1 << 18,
@@ -118,11 +118,14 @@ impl Incidents {
                 // The other explanations must still get out.
                 examined.unwrap_or_else(|error| {
                     failure = Err(error);
-                    vec![incident.unknown("it could not be replayed", true)]
+                    vec![incident.unknown("the replay needed to examine it failed", true)]
                 })
             } else {
                 unexamined.entry(group.form.route).or_default().push(group);
-                vec![incident.unknown("it was not examined, as too many others were", true)]
+                vec![incident.unknown(
+                    "it was not examined, because the limit on alerts to examine was reached",
+                    true,
+                )]
             };
             group.report(explanation, chosen.contains(&index), findings);
         }
@@ -143,7 +146,7 @@ impl Group {
         let Some(cause) = explanation.last().cloned() else {
             return;
         };
-        let heading = format!("the {kind} at {} came about like this:", site.at);
+        let heading = format!("explanation of the {kind} at {}:", site.at);
         let heading = Finding::new("inquest", Severity::Info, site.at, heading)
             .of(site.task.as_ref())
             .with_details(Heading {
@@ -162,7 +165,7 @@ impl Group {
                 .with("certain", false)
                 .with("inputs", &[0; 0][..]);
             shared.message = format!(
-                "the {kind} at {at} is like the one at {}, and shares its {}",
+                "the {kind} at {at} resembles the one at {}, and was not examined separately; {}",
                 site.at, cause.message
             );
             findings.report(shared.with_details(Explaining {
@@ -184,7 +187,7 @@ fn unexplained(groups: &[&Group]) -> Finding {
     let first = &groups[0].first;
     let of = first.kind();
     let count = positions.len();
-    let message = format!("{count} more times, a {of} takes this route and is not examined");
+    let message = format!("{count} more {of} alerts on this route were not examined");
     let finding = first.site().finding("unexplained", Severity::Info, message);
     finding.with_details(Unexplained {
         of,

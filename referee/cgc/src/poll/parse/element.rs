@@ -109,7 +109,7 @@ impl Element {
     fn decimal<T: FromStr>(&self, text: &str) -> Result<T, Error> {
         text.trim().parse().map_err(|_| {
             self.error(format!(
-                "has {text:?}, which is no decimal number in its range"
+                "has {text:?}, which is not a decimal number in the allowed range"
             ))
         })
     }
@@ -121,7 +121,7 @@ impl Element {
             .map_or(text.parse(), |digits| u32::from_str_radix(digits, 16));
         number.map_err(|_| {
             self.error(format!(
-                "has {text:?}, which is no 32-bit number in decimal or 0x hex"
+                "has {text:?}, which is not a 32-bit number in decimal or 0x hex"
             ))
         })
     }

@@ -147,7 +147,7 @@ impl<'a> Parser<'a> {
             }
             _ => {
                 let time = Duration::try_from_secs_f64(element.number::<f64>()? / 1000.0);
-                Action::Delay(time.map_err(|_| element.error("is no number of milliseconds"))?)
+                Action::Delay(time.map_err(|_| element.error("is not a number of milliseconds"))?)
             }
         })
     }

@@ -189,7 +189,7 @@ impl Cluster {
             match consumer.stream.consumer_info(name).await {
                 Err(error) if matches!(error.kind(), NotFound | StreamNotFound) => {
                     self.notices
-                        .notify("the servers have lost the queue; making it again".into());
+                        .notify("the servers have lost the queue; recreating it".into());
                     consumer.was_lost.store(true, Ordering::Relaxed);
                     consumer
                         .stream

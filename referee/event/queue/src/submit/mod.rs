@@ -299,13 +299,13 @@ impl Submitter {
         drop(unanswered);
 
         let cause = failure.describe();
-        let given_up = format!("it was given up after {MAX_ATTEMPTS} tries: {cause}");
+        let given_up = format!("gave up after {MAX_ATTEMPTS} tries: {cause}");
         debug!(%request, cause, ?decision, "received a failure");
         match decision {
             Decision::Again => {
                 self.cluster
                     .notices
-                    .notify(format!("a job is sent again: {cause}"));
+                    .notify(format!("resending a job: {cause}"));
                 self.unsent.add([(length, request)]);
                 return Ok(());
             }

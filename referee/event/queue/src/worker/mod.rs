@@ -187,7 +187,7 @@ impl WorkerThread<'_> {
         let request: Request = serde_json::from_slice(&job.payload)?;
         debug!(request = %request.id(), trace = %request.trace, "took a job");
         if job.info().is_ok_and(|info| info.delivered > MAX_DELIVERIES) {
-            let cause = "the workers that took the job before did not come back".into();
+            let cause = "the workers that took this job earlier never answered".into();
             return self.fail(&request, FailureKind::Abandoned, cause);
         }
         let has_failed_here = request.failed_on.iter().any(|name| name == self.name);
@@ -291,7 +291,7 @@ impl WorkerThread<'_> {
             if halt.is_called() {
                 return;
             }
-            notices.notify(format!("taking no jobs until this is mended: {error}"));
+            notices.notify(format!("taking no jobs until this is fixed: {error}"));
             thread::sleep(RECHECK);
         }
         self.paused.fetch_sub(1, Ordering::Relaxed);

@@ -37,7 +37,7 @@ export function onePage(items, wanted, { size, prefix, turn }) {
   const shown = items.slice(first, first + size);
   byId(`${prefix}shown`).textContent = shown.length
     ? `${count(first + 1)} to ${count(first + shown.length)} of ${count(items.length)}`
-    : "None matches";
+    : "No matches";
   for (const [id, target] of Object.entries({ previous: page - 1, next: page + 1 })) {
     const exists = target >= 1 && target <= last;
     // A button that is disabled outright would lose the focus.

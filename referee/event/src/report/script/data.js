@@ -19,9 +19,9 @@
 export const MEANINGS = {
   alert: "A check found something, such as a leak or a crash.",
   unchecked: "The replay was verified and nothing was found, but a check could not be made in full.",
-  diverged: "The replay parted from the recording, or the trace stops short, so the rest is unvetted.",
-  "over-budget": "The replay was given up as too long, so the rest is unvetted. A rerun with a larger budget tries again.",
-  unreadable: "The file is no trace, is damaged, or needs an image that the store lacks.",
+  diverged: "The replay diverged from the recording, or the trace is incomplete, so the rest is unvetted.",
+  "over-budget": "The replay exceeded its budget, so the rest is unvetted. Run it again with a larger budget.",
+  unreadable: "The file is not a trace, is damaged, or needs an image that the store lacks.",
   pending: "The trace has not been vetted yet.",
   clean: "The replay was verified, and every check was made in full and found nothing.",
 };

@@ -51,7 +51,7 @@ function timeline({ end, is_whole, spans, more_spans }, points) {
   });
   const axis = make("div", "axis", make("span", "", count(left)), make("span", "", count(right)));
   const cuts = [
-    more_spans ? `The timeline is cut: it leaves out ${count(more_spans)} more processes and connections.` : "",
+    more_spans ? `The timeline leaves out ${count(more_spans)} more processes and connections.` : "",
     is_whole ? "" : "The timeline ends where the replay stopped, which may be before the run did.",
   ];
   return [

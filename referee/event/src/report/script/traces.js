@@ -25,10 +25,10 @@ function contents(trace) {
     "div",
     "story",
     ...fact("File", path),
-    ...fact("Counted with it", (others ?? []).map(shortPath).join(", ")),
+    ...fact("Parts, copies and packs", (others ?? []).map(shortPath).join(", ")),
     ...fact("Verdict", `${verdictName(verdict)}. ${MEANINGS[verdict]}`),
     ...fact("Checks", about.checks[checks] || "none"),
-    ...fact(verdict === "alert" ? "Not all was checked" : "Reason", reason),
+    ...fact(verdict === "alert" ? "Incomplete checks" : "Reason", reason),
     told?.element ?? "",
   );
 }
@@ -72,7 +72,7 @@ export function showTraces(chosen) {
   markPoint = () => {};
   byId("traces").dataset.page = wanted > 1 ? String(wanted) : "";
   byId("traces").replaceChildren(
-    isMissing ? make("p", "toned warning", `The address names ${setting("trace")}, which is not in this list.`) : "",
+    isMissing ? make("p", "toned warning", `The URL names ${setting("trace")}, which is not in this list.`) : "",
     make("div", "row titles", ...titles),
     ...shown.map(listing),
   );

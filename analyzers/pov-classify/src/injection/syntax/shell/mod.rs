@@ -26,7 +26,7 @@ impl Syntax {
             Self::CommandName => "the name of a command",
             Self::Comment => "the start of a comment",
             Self::Wildcard => "a wildcard",
-            Self::WordBreak => "a break between words",
+            Self::WordBreak => "a word separator",
         }
     }
 }

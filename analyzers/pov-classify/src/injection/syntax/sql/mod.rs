@@ -26,8 +26,8 @@ pub enum Syntax {
 impl Syntax {
     pub fn description(self) -> &'static str {
         match self {
-            Self::ClosedLiteral => "the end of a literal and the tokens after it",
-            Self::Tokens => "tokens outside any literal",
+            Self::ClosedLiteral => "the end of a literal followed by more SQL",
+            Self::Tokens => "SQL outside any literal",
             Self::Word => "a name or a keyword",
         }
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::ask;
 use crate::support::cli::User;
 use crate::support::service::Service;
-use crate::support::text;
+use crate::support::{guests, text};
 
 /// It runs its query as a command. By way of `env`, it has two interpreters.
 const SCRIPT: &str = r#"#!/srv/env /srv/dash
@@ -153,6 +153,24 @@ fn a_child_that_no_model_covers_is_not_clean() {
     let found = deviations(&user, &["server.toml"], 1);
     assert_eq!(found[0]["event"], "syscall exit_group");
     assert_eq!(found[0]["program"], "/www/cgi-bin/do");
+}
+
+#[test]
+fn a_datagram_is_a_connection_unless_it_is_a_reply() {
+    let user = User::new();
+    user.record(&[], &[&guests::program("datagrams")]).expect(0);
+    let model = |more| {
+        format!(
+            "program = 'datagrams'\n[[component]]\nname = 'all'\n\
+             allow = ['read **', 'listen 5300', 'connect 127.0.0.1:5300', {more}]\n"
+        )
+    };
+    user.write("model.toml", model(""));
+    let found = deviations(&user, &["model.toml"], 1);
+    assert_eq!(found[0]["event"], "connect 127.0.0.1:9", "{found:#?}");
+
+    user.write("model.toml", model("'connect 127.0.0.1:9'"));
+    assert_eq!(deviations(&user, &["model.toml"], 0), [] as [Value; 0]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use reprise_base::limit;
 use reprise_pc::VirtAddr;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::connection::{Connection, Ending};
 use super::frame::{Frame, Link};
@@ -64,6 +64,11 @@ fn key(protocol: Protocol, [a, b]: [SocketAddr; 2]) -> Key {
     (protocol, [a.min(b), a.max(b)])
 }
 
+fn udp_client(connection: &Connection) -> Option<(SocketAddr, u16)> {
+    let [client, server] = connection.ends;
+    (connection.protocol == Protocol::Udp).then_some((client, server.port()))
+}
+
 /// The time of each connection's last packet, and its ID.
 type Queue = BTreeSet<(u64, u64)>;
 
@@ -81,6 +86,8 @@ pub struct Tracker {
     /// By IDs, which count all connections in the order of their beginnings.
     entries: BTreeMap<u64, Entry>,
     ids: FxHashMap<Key, u64>,
+    /// The end that began each UDP session, with the port that it sent to.
+    udp_clients: FxHashSet<(SocketAddr, u16)>,
     /// Each entry is in one of these: open TCP, open UDP or ICMP, or ended.
     streams: Queue,
     datagrams: Queue,
@@ -312,6 +319,7 @@ impl Tracker {
                 .tcp
                 .is_some_and(|tcp| !tcp.syn || tcp.acknowledgment.is_some()),
         };
+        self.udp_clients.extend(udp_client(&connection));
         let tcp = TcpState::default();
         self.entries.insert(id, Entry { connection, tcp });
         self.ids.insert(key(segment.protocol, segment.ends), id);
@@ -352,6 +360,9 @@ impl Tracker {
         if let Some(Entry { connection, tcp }) = self.entries.remove(&id) {
             self.held -= tcp.held_size();
             self.ids.remove(&key(connection.protocol, connection.ends));
+            if let Some(client) = udp_client(&connection) {
+                self.udp_clients.remove(&client);
+            }
             if !connection.has_ended() {
                 self.ended.push(connection);
             }
@@ -414,6 +425,11 @@ impl Tracker {
             Opened::Socket(_, socket) => Some(&self.entry_of(&socket)?.0.connection),
             _ => None,
         }
+    }
+
+    /// Whether a UDP datagram from this port to `peer` would answer a session that the peer began.
+    pub fn is_udp_reply(&self, port: u16, peer: SocketAddr) -> bool {
+        self.udp_clients.contains(&(peer, port))
     }
 
     /// Ends every connection, since the replay is over or has come to a gap.

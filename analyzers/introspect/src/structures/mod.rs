@@ -74,7 +74,7 @@ pub use registers::UserRegisters;
 use reprise_pc::VirtAddr;
 pub(crate) use signal::KernelSignal;
 pub use sk_buff::SkBuff;
-pub use socket::{Sock, Socket};
+pub use socket::{Message, Sock, Socket};
 pub use task::{Task, TaskStruct};
 pub use vm_area::{Permissions, VmArea};
 

@@ -73,7 +73,7 @@ structure! {
     pub struct Sock = "sock" {
         pub(super) family: u16 = "__sk_common.skc_family",
         protocol: u16 = "sk_protocol",
-        port: u16 = "__sk_common.skc_num",
+        pub port: u16 = "__sk_common.skc_num",
         peer_port: [u8; 2] = "__sk_common.skc_dport",
         ip4: [u8; 4] = "__sk_common.skc_rcv_saddr",
         peer_ip4: [u8; 4] = "__sk_common.skc_daddr",
@@ -83,6 +83,15 @@ structure! {
         backlog: u32 = "sk_max_ack_backlog",
         route: Option<Route<'a>> = "sk_dst_cache",
         namespace: Namespace<'a> = "__sk_common.skc_net.net",
+    }
+}
+
+structure! {
+    /// What is being sent, as the kernel has copied it.
+    pub struct Message = "msghdr" {
+        /// A `sockaddr`, or null if it goes to the socket's peer.
+        pub destination: VirtAddr = "msg_name",
+        pub destination_length: u32 = "msg_namelen",
     }
 }
 

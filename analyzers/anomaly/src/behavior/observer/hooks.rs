@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use reprise_pass::structures::{File, Structure};
+use reprise_pass::network::Tracker;
+use reprise_pass::structures::{File, Message, Sock, Structure};
 use reprise_pass::{Fault, Guest, Linux, Memory, VirtAddr};
 
 use super::Deed;
@@ -30,6 +31,8 @@ enum Form {
     Open,
     Names(&'static [Name]),
     Address(&'static str),
+    /// A `sock` and a `msghdr`, which may name a destination without any `connect`.
+    Send,
 }
 
 const MAKES: Form = Form::Names(&[Name::New(0)]);
@@ -52,6 +55,18 @@ const FUNCTIONS: [(&str, Form); 13] = [
     ("security_path_chown", CHANGES),
 ];
 
+/// The security hook for sending is passed by every write to a connection, so these stand in for
+/// it. A kernel may lack any of them.
+const SENDERS: [&str; 7] = [
+    "udp_sendmsg",
+    "udpv6_sendmsg",
+    "raw_sendmsg",
+    "rawv6_sendmsg",
+    "ping_v4_sendmsg",
+    "ping_v6_sendmsg",
+    "tcp_sendmsg_fastopen",
+];
+
 /// The kernel's security hooks, by their addresses.
 #[derive(Default)]
 pub struct SecurityHooks(BTreeMap<VirtAddr, Form>);
@@ -65,9 +80,11 @@ impl SecurityHooks {
                 form,
             ))
         };
+        let senders = SENDERS.map(|name| found((name, Form::Send)));
         FUNCTIONS
             .into_iter()
             .map(found)
+            .chain(senders.into_iter().filter(Result::is_ok))
             .collect::<Result<_, _>>()
             .map(Self)
     }
@@ -88,6 +105,7 @@ impl SecurityHooks {
         address: VirtAddr,
         guest: &Guest,
         memory: &'a Memory<'a>,
+        tracker: &Tracker,
     ) -> Result<(Vec<Deed>, Option<File<'a>>), Fault> {
         let argument = |index| VirtAddr(guest.argument(index));
         let deed = |verb, object, makes_name| Deed {
@@ -123,11 +141,15 @@ impl SecurityHooks {
                 names.iter().map(write).collect::<Result<_, Fault>>()?
             }
             Some(&Form::Address(verb)) => {
-                let mut bytes = [0; 128];
-                let length = bytes.len().min(guest.argument(2) as u32 as usize);
-                memory.read(argument(1), &mut bytes[..length])?;
+                let bytes = read_address(memory, argument(1), guest.argument(2) as u32)?;
                 let text = address_text(&bytes, verb);
                 Vec::from_iter(text.map(|text| deed(verb, text, verb == "listen")))
+            }
+            Some(Form::Send) => {
+                let port = Sock::at(memory, argument(0)).port()?;
+                let peer = destination(Message::at(memory, argument(1)), memory)?
+                    .filter(|&peer| !tracker.is_udp_reply(port, peer));
+                Vec::from_iter(peer.map(|peer| deed("connect", peer.to_string(), false)))
             }
         };
         Ok((deeds, None))
@@ -138,30 +160,58 @@ pub fn verb_of_flags(flags: u32) -> &'static str {
     if flags & WRITES == 0 { "read" } else { "write" }
 }
 
-/// A `sockaddr` of the Internet, or of a Unix socket.
-fn address_text(bytes: &[u8; 128], verb: &str) -> Option<String> {
-    let ip = match u16::from_le_bytes([bytes[0], bytes[1]]) {
-        1 => {
-            let (mark, name) = if bytes[2] == 0 {
-                ("@", &bytes[3..])
-            } else {
-                ("", &bytes[2..])
-            };
-            return Some(format!(
-                "{mark}{}",
-                String::from_utf8_lossy(name.split(|&byte| byte == 0).next()?)
-            ));
-        }
-        // Linux binds an IPv4 socket to an address of no family too.
-        0 if verb == "listen" => IpAddr::from(*bytes[4..].first_chunk::<4>()?),
-        2 => IpAddr::from(*bytes[4..].first_chunk::<4>()?),
-        10 => IpAddr::from(*bytes[8..].first_chunk::<16>()?),
+type Sockaddr = [u8; 128];
+
+const UNSPECIFIED: u16 = 0;
+const UNIX: u16 = 1;
+const INET: u16 = 2;
+const INET6: u16 = 10;
+
+fn read_address(memory: &Memory, address: VirtAddr, length: u32) -> Result<Sockaddr, Fault> {
+    let mut bytes = [0; size_of::<Sockaddr>()];
+    let length = bytes.len().min(length as usize);
+    memory.read(address, &mut bytes[..length])?;
+    Ok(bytes)
+}
+
+fn destination(message: Message, memory: &Memory) -> Result<Option<SocketAddr>, Fault> {
+    let address = message.destination()?;
+    if address.0 == 0 {
+        return Ok(None);
+    }
+    let bytes = read_address(memory, address, message.destination_length()?)?;
+    Ok(internet_address(&bytes))
+}
+
+fn family(bytes: &Sockaddr) -> u16 {
+    u16::from_le_bytes([bytes[0], bytes[1]])
+}
+
+/// Linux binds and sends to an address of no family as if it were of IPv4.
+fn internet_address(bytes: &Sockaddr) -> Option<SocketAddr> {
+    let ip = match family(bytes) {
+        UNSPECIFIED | INET => IpAddr::from(*bytes[4..].first_chunk::<4>()?),
+        INET6 => IpAddr::from(*bytes[8..].first_chunk::<16>()?),
         _ => return None,
     };
     let port = u16::from_be_bytes([bytes[2], bytes[3]]);
-    Some(if verb == "listen" {
-        port.to_string()
-    } else {
-        SocketAddr::new(ip.to_canonical(), port).to_string()
-    })
+    Some(SocketAddr::new(ip.to_canonical(), port))
+}
+
+/// The object of a `listen` or a `connect`.
+fn address_text(bytes: &Sockaddr, verb: &str) -> Option<String> {
+    match family(bytes) {
+        UNIX => {
+            let (mark, name) = match bytes[2] {
+                0 => ("@", &bytes[3..]),
+                _ => ("", &bytes[2..]),
+            };
+            let name = String::from_utf8_lossy(name.split(|&byte| byte == 0).next()?);
+            Some(format!("{mark}{name}"))
+        }
+        _ if verb == "listen" => Some(internet_address(bytes)?.port().to_string()),
+        // That undoes a connection.
+        UNSPECIFIED => None,
+        _ => Some(internet_address(bytes)?.to_string()),
+    }
 }

@@ -164,7 +164,7 @@ impl Observer {
             Event::Address(address)
                 if is_followed || self.hooks.runs(address, guest, memory)? =>
             {
-                let (deeds, file) = self.hooks.at(address, guest, memory)?;
+                let (deeds, file) = self.hooks.at(address, guest, memory, &self.tracker)?;
                 observed.opened = file.zip(deeds.first().map(|it| it.action.1.clone()));
                 observed.deeds = self.hold(task, deeds);
             }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::support::cli::User;
+use crate::support::cli::{Ran, User};
 use crate::support::{assert_generated, project};
 
 const PAGE: &str = "docs/reference/commands.md";
@@ -14,7 +14,9 @@ statuses and what else all commands share.
 
 fn help(command: &[&str]) -> String {
     let words = [command, &["-h"]].concat();
-    User::stranger().run(&words).expect(0).text()
+    let user = User::stranger();
+    let output = user.command(&words).env_remove("COLUMNS").output();
+    Ran::from(output.unwrap()).expect(0).text()
 }
 
 /// The names that a page of help lists under its headings of commands.

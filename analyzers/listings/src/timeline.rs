@@ -1,6 +1,6 @@
 //! The `timeline` pass: when each process and connection begins and ends.
 //!
-//! It costs next to nothing, so it can run on every trace of an event, for the report to draw. Both
+//! It costs next to nothing, so it can run on every trace of a game, for the report to draw. Both
 //! ends of a span have its number. They are reported apart, so that a replay that is cut short
 //! keeps the first.
 
@@ -266,7 +266,10 @@ impl Timeline {
         };
         match guest.argument(1) as u32 {
             ESTABLISHED => self.begin(Subject::Socket(socket), guest.at, None, name()?, findings),
-            CLOSED => self.end(Subject::Socket(socket), guest.at, None, name()?, findings),
+            CLOSED => {
+                let message = format!("{}, closed", name()?);
+                self.end(Subject::Socket(socket), guest.at, None, message, findings)
+            }
             _ => {}
         }
         Ok(())

@@ -95,7 +95,12 @@ impl Finding {
     /// A warning that a check could not be made in full, which keeps the trace from being called
     /// clean.
     pub fn unchecked(kind: &'static str, at: u64, message: String) -> Self {
-        Self::new(kind, Severity::Warning, at, message).with(UNCHECKED, true)
+        Self::new(kind, Severity::Warning, at, message).undecided()
+    }
+
+    /// Marks a warning about what may or may not be an attack. Its trace is not called clean.
+    pub fn undecided(self) -> Self {
+        self.with(UNCHECKED, true)
     }
 
     /// One that is [unchecked](Self::unchecked) because the pass could not read what it needed.

@@ -164,9 +164,9 @@ impl Classifier {
         Self {
             confine: linux.and_then(|linux| linux.symbol(CONFINE)),
             lacks_flag: secret.is_incomplete(),
-            crashes: Crashes::new(linux, secret.is_marked()),
+            crashes: Crashes::new(linux, secret.explains()),
             services: linux
-                .filter(|_| secret.is_marked())
+                .filter(|_| secret.explains())
                 .map(|linux| Services::new(secret, linux)),
             ..Self::default()
         }

@@ -8,7 +8,7 @@ use reprise_replayer::Report;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-/// The one word that is said of a trace. docs/reference/games/vetting.md defines each.
+/// The one word that is said of a trace. docs/concepts/verdicts.md defines each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Verdict {

@@ -39,7 +39,7 @@ fn a_heap_with_too_many_blocks_is_reported() {
     let user = User::new();
     let program = variant("blocks.cpp", "static", "g++", &["-static"]);
     user.record(&[], &[&program]).expect(0);
-    user.exceeds(&["heap-blocks=1"], &["run.trace", "--flag-pattern", "FLAG"]);
+    user.exceeds(&["heap-blocks=1"], &["run.trace", "--explain"]);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_closed_connection_counts_against_no_limit() {
     user.shell(script).expect(0);
     user.run_limited(
         "open-connections=20",
-        &["analyze", "run.trace", "--flag-pattern", "FLAG"],
+        &["analyze", "run.trace", "--explain"],
     )
     .expect(0);
 }

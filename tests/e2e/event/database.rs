@@ -108,7 +108,9 @@ fn only_what_is_new_is_done() {
     };
     let summary = analyze(&[]);
     assert!(
-        summary.ends_with("pov-classify\nreprise: 1 clean; 1 copy or pack not counted\n"),
+        summary.ends_with(
+            "pov-classify\nreprise: traces by verdict: 1 clean; 1 copy or pack not counted\n"
+        ),
         "{summary}"
     );
     assert_eq!(more_results(), 0);

@@ -21,15 +21,8 @@ fn an_alert_comes_while_its_service_still_runs() {
         .stdin(Stdio::piped())
         .spawn()
         .unwrap();
-    let mut follower = Running::start(user.command(&[
-        "analyze",
-        ".",
-        "--follow",
-        "--db",
-        "e.db",
-        "--flag-pattern",
-        "FLAG",
-    ]));
+    let mut follower =
+        Running::start(user.command(&["analyze", ".", "--follow", "--db", "e.db", "--explain"]));
     assert!(
         follower
             .says("run.trace is being recorded")
@@ -55,10 +48,10 @@ fn an_alert_comes_while_its_service_still_runs() {
     follower.signal(Signal::INT);
     let rest = follower.ends_with(1);
     assert!(
-        rest.ends_with("reprise: 2 alert\n") && !rest.contains("ALERT"),
+        rest.ends_with("reprise: traces by verdict: 2 alert\n") && !rest.contains("ALERT"),
         "{rest}"
     );
-    user.run(&["analyze", ".", "--db", "e.db", "--flag-pattern", "FLAG"])
+    user.run(&["analyze", ".", "--db", "e.db", "--explain"])
         .expect(1)
         .says("2 already vetted");
 }
@@ -98,7 +91,11 @@ fn a_copy_that_pauses_gets_the_verdict_of_the_whole() {
     follower.says(r#""verdict":"clean""#);
     follower.says(r#""verdict":"clean""#);
     follower.signal(Signal::INT);
-    assert!(follower.ends_with(0).ends_with("reprise: 2 clean\n"));
+    assert!(
+        follower
+            .ends_with(0)
+            .ends_with("reprise: traces by verdict: 2 clean\n")
+    );
 }
 
 #[test]
@@ -131,7 +128,11 @@ fn a_recording_is_trailed_through_its_rotations() {
     recorder.wait().unwrap();
     follower.says("vetted as one recording");
     follower.signal(Signal::INT);
-    assert!(follower.ends_with(1).ends_with("reprise: 1 alert\n"));
+    assert!(
+        follower
+            .ends_with(1)
+            .ends_with("reprise: traces by verdict: 1 alert\n")
+    );
     assert_eq!(
         [
             verdicts(),

@@ -80,7 +80,8 @@ impl Score {
             if finding["kind"] == "stray-return" && !crashed.contains(&&finding["pid"]) {
                 score.note(Mistake::StrayReturn, describe(finding));
             }
-            if finding["unchecked"] == true {
+            // Innocent replies hold hashes of flags, and no check can tell those from cipher text.
+            if finding["unchecked"] == true && finding["kind"] != "possible-leak" {
                 score.note(Mistake::Unchecked, describe(finding));
             }
         }

@@ -64,7 +64,7 @@ fn small_parts_that_go_to_several_addresses_are_a_warning() {
         flag(0)
     );
     user.shell(&script).expect(0);
-    let said = user.classify(&["run.trace", "--flag", "/flag"], 0);
+    let said = user.classify(&["run.trace", "--flag", "/flag"], 3);
     assert_eq!(said.one("possible-leak")["share"], 0.26);
 }
 

@@ -23,6 +23,11 @@ fn a_process_that_dies_of_its_own_fault_is_an_alert() {
     let expected = ["SIGSEGV", "SIGABRT", "SIGSEGV"]
         .map(|signal| ["faulty", "faulty32"].map(|it| ["crash", it, signal]));
     assert_eq!(Vec::from_iter(crashes), expected.concat());
+
+    user.run(&["analyze", "run.trace"]).says("add --explain");
+    let explained = user.run(&["analyze", "run.trace", "--explain"]).expect(1);
+    assert!(explained.text().contains("root cause"));
+    assert!(!explained.stderr.contains("add --explain"));
 }
 
 #[test]
@@ -65,7 +70,7 @@ fn a_handled_fault_that_ends_in_failure_is_a_crash_at_the_fault() {
     assert_eq!(said.0.len(), 10, "{:#?}", said.0);
     assert_all_at_the_fault(&said, "crash", 10);
 
-    let explained = user.classify(&["run.trace", "--flag-pattern", "FLAG"], 1);
+    let explained = user.classify(&["run.trace", "--explain"], 1);
     assert_all_at_the_fault(&explained, "fault", explained.all("inquest").len());
     assert!(!explained.all("root-cause").is_empty());
 }
@@ -77,8 +82,8 @@ fn a_program_that_gets_over_a_fault_may_fail_for_another_reason() {
 }
 
 #[test]
-fn an_end_that_may_be_for_a_handled_fault_is_a_warning() {
-    let said = handle_faults("handler-hide panic-late").classify(&["run.trace"], 0);
+fn an_end_that_may_be_for_a_handled_fault_is_not_clean() {
+    let said = handle_faults("handler-hide panic-late").classify(&["run.trace"], 3);
     assert_all_at_the_fault(&said, "possible-crash", 4);
     assert!(said.0.iter().all(|it| it["severity"] == "warning"));
 }
@@ -98,7 +103,7 @@ fn a_stray_return_is_reported_only_if_a_compiled_return_address_was_overwritten(
     ] {
         let user = User::new();
         user.record(&[], &[&returns, way]).expect(0);
-        let said = user.classify(&["run.trace", "--flag-pattern", "FLAG"], 0);
+        let said = user.classify(&["run.trace", "--explain"], 0);
         let found = said.all("stray-return");
         let severities = found.iter().map(|it| it["severity"].as_str().unwrap());
         assert!(severities.eq(expected), "{way}: {found:#?}");

@@ -9,6 +9,7 @@ use crate::support::cli::User;
 use crate::support::guests::program;
 use crate::support::images::busybox;
 use crate::support::kernels::KERNELS;
+use crate::support::service::client;
 
 /// Starts a server that discards what it gets, and defines `send`.
 const SINK: &str = "nc -ll -p 9 -e dd of=/dev/null 2>/dev/null &
@@ -110,21 +111,52 @@ fn what_only_describes_a_flag_is_no_alert() {
         "gzip <$f | wc -c",
         "sha256sum $f",
         "cut -c1-12 $f",
+        "sed y/0123456789abcdef/ghijklmnopqrstuv/ $f",
     ];
     let user = User::new();
     user.record_commands(&[], &commands);
-    let said = user.classify(&BY_FILE, 0);
+    let said = user.classify(&BY_FILE, 3);
     let doubtful = said
         .all("possible-leak")
         .into_iter()
         .map(|it| it["flag"].as_str().unwrap());
     assert_eq!(
         Vec::from_iter(doubtful),
-        [flag(5), flag(6)],
+        [flag(5), flag(6), flag(7)],
         "{:#?}",
         said.0
     );
-    assert_eq!(said.0.len(), 2);
+    assert_eq!(said.0.len(), 3);
+}
+
+#[test]
+fn what_is_between_the_braces_is_the_flag() {
+    let user = User::new();
+    let flag = "A_RATHER_LONG_NAME_27{0123456789ab}";
+    user.record_commands(&[], &[&format!("echo {flag} >$f; cut -c23-34 $f")]);
+    assert_eq!(user.classify(&BY_FILE, 1).flags(), [flag]);
+}
+
+#[test]
+fn a_flag_is_found_in_bzip2_behind_a_header() {
+    let user = User::new();
+    let archive = user.path("flag.bz2").display().to_string();
+    let compress = format!("echo {} | bzip2 >{archive}", flag(0));
+    client("sh", &["-c", &compress]).expect(0);
+    // The archive has no labels, as if this process had made it from the flag that it read.
+    let server = "perl -e 'undef $/; <>; print qq(Type: BZh\\n\\n), <>' $f /flag.bz2";
+    let copies = ["--copy=/usr/bin/perl", "--copy=flag.bz2:/flag.bz2"];
+    user.record_commands(&copies, &[server]);
+    assert_eq!(user.classify(&BY_FILE, 1).flags(), [flag(0)]);
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_is_not_clean() {
+    let user = User::new();
+    user.record_commands(&[], &["echo innocent"]);
+    assert_eq!(user.classify(&BY_PATTERN, 0).0.len(), 0);
+    let mistyped = user.classify(&["run.trace", "--flag-pattern", r"FALG\{\w+\}"], 3);
+    assert_eq!(mistyped.one("flag-unseen")["unchecked"], true);
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn code_on_a_stack_that_was_made_executable_is_seen() {
     user.record(&[], &[&crate::support::guests::program("trampoline")])
         .expect(0);
     assert_eq!(
-        user.classify(&["run.trace", "--flag-pattern", "FLAG"], 0)
+        user.classify(&["run.trace", "--explain"], 0)
             .one("outside-code")["comm"],
         "trampoline"
     );

@@ -87,9 +87,11 @@ impl Crash {
         let task = self.site.task.as_ref();
         let program = task.map_or("the program", |task| &task.comm);
         let message = format!("{title}: {program} {what_happened}");
-        self.site
-            .finding(kind, severity, message)
-            .with_details(details)
+        let finding = self.site.finding(kind, severity, message);
+        match severity {
+            Severity::Alert => finding.with_details(details),
+            _ => finding.with_details(details).undecided(),
+        }
     }
 
     fn handled_then(&self, status: WaitStatus) -> String {

@@ -26,7 +26,7 @@ pub struct OccasionDetails {
     /// The seconds since the run began.
     seconds: f64,
     /// The true address and port of the client that the program was working for. It is known only
-    /// with `--flag` or `--flag-pattern`.
+    /// with `--explain`, `--flag` or `--flag-pattern`.
     client: Option<String>,
     /// The port of the guest that the client came to.
     port: Option<u16>,

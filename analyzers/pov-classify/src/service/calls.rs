@@ -121,14 +121,14 @@ impl Services {
         let Some((&pid, &journey)) = pid.and_then(|pid| self.readers.get_key_value(&pid)) else {
             return;
         };
-        let flags = self
+        let (start, flags) = self
             .compressed
             .write((pid, fd), guest, buffer, &mut self.search);
         let labels = flags.into_iter().flat_map(|flag| {
             let offsets = self.search.flags.get(flag).offsets();
             (0..offsets).map(move |offset| flags::label(flag, offset, offsets, journey))
         });
-        for labelled in (0..).zip(labels) {
+        for labelled in (start as u64..).zip(labels) {
             self.labels.set(guest, buffer, labelled);
         }
     }

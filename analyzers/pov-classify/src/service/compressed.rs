@@ -41,27 +41,29 @@ pub struct CompressedStreams {
 }
 
 impl CompressedStreams {
-    /// Takes the buffer of a write, and returns the flags that it completes.
+    /// Takes the buffer of a write. Returns where its compressed bytes begin, and the flags that
+    /// they complete.
     pub fn write(
         &mut self,
         descriptor: (u32, u32),
         guest: &Guest,
         buffer: &[Piece],
         search: &mut Search,
-    ) -> Vec<FlagId> {
+    ) -> (usize, Vec<FlagId>) {
         let earlier = self.open.remove(&descriptor);
-        let start = read(guest, buffer.get(..2).unwrap_or(buffer));
-        let stream = match Decoder::recognize(&start) {
-            Some(decoder) => OPEN
-                .allows(self.open.len() + 1)
-                .then(|| (decoder, Scanner::default())),
-            None => earlier,
+        let bytes = read(guest, buffer);
+        let (start, stream) = match Decoder::find(&bytes) {
+            // Compressed bytes may look like the start of a stream by chance.
+            Some((start, decoder)) if start == 0 || earlier.is_none() => {
+                let has_room = OPEN.allows(self.open.len() + 1);
+                (start, has_room.then(|| (decoder, Scanner::default())))
+            }
+            _ => (0, earlier),
         };
         let Some((mut decoder, mut scanner)) = stream else {
-            return Vec::new();
+            return (0, Vec::new());
         };
-        let bytes = read(guest, buffer);
-        let mut rest = &bytes[..];
+        let mut rest = &bytes[start..];
         let mut text = vec![0; CHUNK];
         let mut found = Vec::new();
         while EXPANDED.allows(self.expanded + 1) {
@@ -80,7 +82,10 @@ impl CompressedStreams {
             }
         }
         let certain = found.iter().filter(|flag| flag.is_certain);
-        certain.filter_map(|flag| search.id_of(flag)).collect()
+        (
+            start,
+            certain.filter_map(|flag| search.id_of(flag)).collect(),
+        )
     }
 
     pub fn exit(&mut self, pid: u32) {
@@ -101,6 +106,12 @@ struct Step {
 }
 
 impl Decoder {
+    /// For the first stream among these bytes, and its offset. A reply's header may come before it.
+    fn find(bytes: &[u8]) -> Option<(usize, Self)> {
+        memchr::memchr2_iter(b'B', 0xfd, bytes)
+            .find_map(|at| Some((at, Self::recognize(&bytes[at..])?)))
+    }
+
     /// For the stream that these bytes begin, if they begin one.
     fn recognize(bytes: &[u8]) -> Option<Self> {
         match bytes {

@@ -9,6 +9,8 @@ use std::ops::{BitOrAssign, RangeInclusive};
 
 use reprise_flow::FlagLabel;
 
+use super::flags::KnownFlag;
+
 /// The most that one byte can newly carry: a cipher's block, or a vector register.
 pub const BLOCK: usize = 16;
 
@@ -30,17 +32,26 @@ impl Coverage {
     }
 
     /// How many offsets there are from its first to its last.
-    fn span(self) -> usize {
+    pub fn span(self) -> usize {
         let has = |offset: &usize| self.0[offset / 64] >> (offset % 64) & 1 == 1;
         let mut offsets = (0..64 * self.0.len()).filter(has);
         let first = offsets.next();
         first.map_or(0, |first| offsets.next_back().unwrap_or(first) - first + 1)
     }
 
-    /// Whether it has enough of a flag with this many offsets to be a leak. A compressor's output
-    /// may lack the labels of half of a flag, here and there. One half in a row is only a half.
-    pub fn is_most_of(self, offsets: usize) -> bool {
+    fn contains(self, other: Self) -> bool {
+        let mut both = other;
+        both |= self;
+        both.0 == self.0
+    }
+
+    /// Whether it has enough of a flag to be a leak. A compressor's output may lack the labels of
+    /// half of a flag, here and there. One half in a row is only a half, unless it is the core.
+    pub fn is_most_of(self, flag: &KnownFlag) -> bool {
+        let offsets = flag.offsets();
+        let has_core = |core| self.contains(Self::of(core));
         2 * self.count() >= offsets && 3 * self.span() >= 2 * offsets
+            || flag.core().is_some_and(has_core)
     }
 }
 
@@ -94,14 +105,14 @@ impl Exposure {
         step > 0
     }
 
-    /// For a flag with this many offsets.
-    pub fn extent(&self, offsets: usize) -> Extent {
+    pub fn extent(&self, flag: &KnownFlag) -> Extent {
+        let offsets = flag.offsets();
         let count = self.covered.count();
         // Compression may halve a flag. A checksum of a short one is shorter than it is.
         let has_room = 2 * self.carriers >= count && self.carriers >= self.longest_step;
         // A hash of several flags may end with the label of the last few bytes that it took.
         let is_telling = has_room && (self.unmixed > 0 || count > BLOCK);
-        match self.covered.is_most_of(offsets) {
+        match self.covered.is_most_of(flag) {
             true if is_telling && count == offsets => Extent::Whole,
             true if is_telling => Extent::Most,
             _ if self.scrambled >= offsets => Extent::Scrambled,
@@ -126,7 +137,11 @@ mod tests {
             let [first, last] = [first, last].map(|it| FlagLabel::new(1, it.min(LENGTH - 1), 0));
             exposure.add(first.union(last, &mut ()));
         }
-        exposure.extent(LENGTH.into())
+        exposure.extent(&KnownFlag {
+            text: "x".repeat(LENGTH.into()).into(),
+            length: LENGTH.into(),
+            is_of_file: false,
+        })
     }
 
     #[test]

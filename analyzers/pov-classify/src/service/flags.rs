@@ -1,5 +1,6 @@
 //! Every flag that has been seen, by the number that its labels have.
 
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use reprise_flow::FlagLabel;
@@ -16,6 +17,9 @@ limit!(
 /// A label has room for this many offsets. In a longer flag, several bytes share each.
 const OFFSETS: usize = 256;
 
+/// Anything shorter between a flag's braces may leave by chance, or as a hint.
+const SHORTEST_CORE: usize = 8;
+
 pub type FlagId = u32;
 
 pub struct KnownFlag {
@@ -30,6 +34,14 @@ impl KnownFlag {
     /// How many offsets its labels have.
     pub fn offsets(&self) -> usize {
         self.length.min(OFFSETS)
+    }
+
+    /// The offsets between the braces of a flag like `NAME{...}`. Every player knows the rest.
+    pub fn core(&self) -> Option<RangeInclusive<u8>> {
+        let (name, core) = self.text.strip_suffix('}')?.split_once('{')?;
+        let is_exact = self.text.len() == self.length && self.length <= OFFSETS;
+        (is_exact && core.len() >= SHORTEST_CORE)
+            .then(|| (name.len() + 1) as u8..=(self.length - 2) as u8)
     }
 }
 

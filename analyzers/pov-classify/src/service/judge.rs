@@ -140,7 +140,7 @@ impl Judge {
                 let earlier = self.parts.remove(&key);
                 leak.sighting.covered |=
                     earlier.map_or_else(Coverage::default, |it| it.sighting.covered);
-                if !leak.sighting.covered.is_most_of(known.offsets()) {
+                if !leak.sighting.covered.is_most_of(known) {
                     if PARTS.allows(self.parts.len() + 1) {
                         self.parts.insert(key, leak);
                     }
@@ -198,6 +198,12 @@ impl Judge {
         let flags = &context.search.flags;
         let finding =
             |leak: &Leak| leak.finding(flags.get(leak.sighting.flag), None, context.guest);
+        // An encoding by comparisons drops the labels of the letters that it replaces. Those that
+        // it copies, such as the first and the last, still show that it went through the whole flag.
+        let is_telling = |part: &Leak| {
+            let Sighting { covered, flag, .. } = part.sighting;
+            covered.count() >= TELLING_PART || covered.span() == flags.get(flag).offsets()
+        };
         // A team may have several addresses, so parts that are too small alone are added up.
         let mut crumbs = BTreeMap::<FlagId, Leak>::new();
         for (key @ (_, flag), mut leak) in std::mem::take(&mut self.parts) {
@@ -222,10 +228,6 @@ impl Judge {
             context.findings.report(finding);
         }
     }
-}
-
-fn is_telling(part: &Leak) -> bool {
-    part.sighting.covered.count() >= TELLING_PART
 }
 
 /// Whether a flag that goes to a server in the guest is on its way to where it will rest. A server

@@ -140,6 +140,10 @@ impl Leak {
             route: &self.route,
             excused,
         });
+        let finding = match severity {
+            Severity::Warning => finding.undecided(),
+            _ => finding,
+        };
         match send {
             Some(send) => finding.by(send.site.task.as_ref(), send.site.code.address),
             None => finding,

@@ -52,7 +52,8 @@ use reprise_pass::files::FileHooks;
 use reprise_pass::network::{Link, PlainText, Requests, Tracker};
 use reprise_pass::structures::{SkBuff, Structure};
 use reprise_pass::{
-    Event, Fault, Findings, Guest, Linux, Memory, Past, Rings, SeekError, Subscriptions, VirtAddr,
+    Event, Fault, Finding, Findings, Guest, Linux, Memory, Past, Rings, SeekError, Subscriptions,
+    VirtAddr,
 };
 pub use route::shape as request_shape;
 use rustc_hash::FxHashMap;
@@ -65,7 +66,7 @@ use values::FlagValues;
 
 use crate::crashes::Crash;
 
-/// All that the pass keeps when it is given a flag.
+/// All that the pass keeps when it is given a flag, or asked to explain crashes.
 pub struct Services {
     search: Search,
     files: FlagFiles,
@@ -308,6 +309,13 @@ impl Services {
         if past.is_last() {
             for finding in self.files.unchecked(past) {
                 findings.report(finding);
+            }
+            let pattern = self.search.pattern.as_ref();
+            if pattern.is_some_and(|pattern| !pattern.has_matched) {
+                let message = "--flag-pattern matched nothing in the guest, so leaks may be \
+                               missed; check the pattern, or leave it out if there are no flags";
+                let end = *past.span().end();
+                findings.report(Finding::unchecked("flag-unseen", end, message.into()));
             }
         }
         outcome

@@ -113,6 +113,8 @@ pub struct Matcher {
     forward: Cache,
     backward: Cache,
     generation: u64,
+    /// In any stream.
+    pub has_matched: bool,
 }
 
 impl Matcher {
@@ -124,6 +126,7 @@ impl Matcher {
             forward,
             backward,
             generation: 0,
+            has_matched: false,
         }
     }
 
@@ -247,6 +250,7 @@ impl Matcher {
         if std::mem::replace(&mut progress.is_reported, true) {
             return;
         }
+        self.has_matched = true;
         let message = window.index(progress.message);
         let span = window.index(progress.floor) - message..window.index(end) - message;
         let input = Input::new(&window.bytes[message..])

@@ -24,10 +24,18 @@ pub struct Secret {
     /// repeated
     #[arg(long = "benign-route", id = "benign_route", value_name = "ROUTE")]
     pub(super) benign_routes: Vec<String>,
+    /// Find the client, request and root cause of each crash. --flag and --flag-pattern imply it
+    #[arg(long)]
+    explain: bool,
 }
 
 impl Secret {
-    pub fn is_marked(&self) -> bool {
+    /// Whether requests are followed, and incidents explained.
+    pub fn explains(&self) -> bool {
+        self.explain || self.is_marked()
+    }
+
+    fn is_marked(&self) -> bool {
         !self.paths.is_empty() || self.pattern.is_some()
     }
 

@@ -166,7 +166,7 @@ impl Reply {
 
 impl Tally {
     fn sight(&mut self, flag: FlagId, flags: &Flags, least: Extent) -> Option<Sighting> {
-        let extent = match self.exposure.extent(flags.get(flag).offsets()) {
+        let extent = match self.exposure.extent(flags.get(flag)) {
             Extent::Part if self.is_relayed => Extent::Most,
             extent => extent,
         };

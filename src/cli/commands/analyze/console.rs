@@ -150,8 +150,15 @@ impl Console {
             });
         }
         let table = lock(&self.incidents);
-        for line in incidents::lines(&table.rows(rounds)?) {
+        let rows = table.rows(rounds)?;
+        for line in incidents::lines(&rows) {
             print::line(&line);
+        }
+        if rows
+            .iter()
+            .any(|it| it.alert.kind == "crash" && it.flaw.is_none())
+        {
+            print::note("to find the client and the cause of each crash, add --explain");
         }
         if table.left_out() > 0 {
             let count = text::count(table.left_out());

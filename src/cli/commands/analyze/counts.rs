@@ -90,7 +90,8 @@ impl Counts {
         let remarks = String::from_iter(
             remarks.map(|&(count, what)| format!("; {} {what}", text::count(count))),
         );
-        (!self.traces.is_empty()).then(|| self.list(Verdict::Clean) + &remarks)
+        (!self.traces.is_empty())
+            .then(|| format!("traces by verdict: {}{remarks}", self.list(Verdict::Clean)))
     }
 
     pub fn status(&self) -> Status {

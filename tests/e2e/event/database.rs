@@ -142,7 +142,7 @@ fn only_what_is_new_is_done() {
     let changed = user
         .run(&["analyze", "in", "--db", "in/e.db"])
         .expect(1)
-        .says("1 clean, 1 alert; 1 known");
+        .says("1 clean, 1 alert; 1 already vetted");
     assert!(changed.text().contains("in/b.trace: ") && changed.text().contains("ALERT: crash"));
 }
 

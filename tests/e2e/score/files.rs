@@ -121,7 +121,12 @@ fn each_flaw_is_named_with_its_line() {
             "\n\n1,a,X,1",
             "line 8: it is a duplicate: line 5",
         ),
-        ("availability.csv", "1,b,X,1.0", "", "team b is"),
+        (
+            "availability.csv",
+            "1,b,X,1.0",
+            "",
+            "team b appears in few other places",
+        ),
         (
             "availability.csv",
             "1,b,X,1.0",

@@ -221,7 +221,9 @@ fn the_request_that_copied_a_flag_is_blamed_and_not_the_one_that_fetched_it() {
         let cause = said.one("root-cause");
         assert_eq!([&cause["flaw"], &cause["program"]], [COMMAND, "notes"]);
         assert!(
-            cause["message"].to_string().contains("by 127.0.0.3:"),
+            cause["message"]
+                .to_string()
+                .contains("earlier request, from 127.0.0.3:"),
             "{cause}"
         );
     }

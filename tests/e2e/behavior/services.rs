@@ -158,10 +158,11 @@ fn a_child_that_no_model_covers_is_not_clean() {
 #[test]
 fn a_datagram_is_a_connection_unless_it_is_a_reply() {
     let user = User::new();
-    user.record(&[], &[&guests::program("datagrams")]).expect(0);
+    let program = guests::program("datagrams");
+    user.record(&[], &[&program]).expect(0);
     let model = |more| {
         format!(
-            "program = 'datagrams'\n[[component]]\nname = 'all'\n\
+            "program = '{program}'\n[[component]]\nname = 'all'\n\
              allow = ['read **', 'listen 5300', 'connect 127.0.0.1:5300', {more}]\n"
         )
     };

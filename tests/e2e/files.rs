@@ -170,6 +170,18 @@ fn a_file_that_changes_through_a_mapping_is_recovered_and_not_called_complete() 
 }
 
 #[test]
+fn a_rename_is_followed_inside_a_chroot_and_out_of_it() {
+    let user = User::new();
+    let script = "mkdir -p /jail/d; cd /jail; touch busybox; mount --bind /reprise/busybox busybox
+        chroot . /busybox sh -c 'echo a >/d/a; echo b >/d/b; /busybox mv /d/a /d/moved'
+        mv d/b /escaped";
+    user.shell(script).expect(0);
+    let recovered = export(&user, 0);
+    let names = recovered.iter().map(|(entry, _)| &entry["path"]);
+    assert_eq!(Vec::from_iter(names), ["/d/moved", ".../escaped"]);
+}
+
+#[test]
 fn a_path_without_end_loses_no_file() {
     let user = User::new();
     user.record(&["--workdir", "/tmp"], &[&program("writer"), "buried"])

@@ -145,6 +145,27 @@ fn a_32_bit_one() {
 }
 
 #[test]
+fn an_origin_before_a_fork_is_in_the_parent() {
+    let user = User::new();
+    user.shell("read line </etc/hosts; echo \"$line\" | cat >/dev/null")
+        .expect(0);
+    let calls = ["analyze", "run.trace", "--json", "-a", "syscalls"];
+    let calls = user.run(&calls).expect(0).json_lines();
+    let by_shell = |name: &str| {
+        let mut all = calls.iter();
+        all.find(|it| it["comm"] == "sh" && it["name"] == name)
+            .unwrap()
+    };
+    let (parent, child) = (by_shell("read"), by_shell("write"));
+    assert_ne!(parent["pid"], child["pid"]);
+    let dialogue = format!(
+        "> monitor origin rsi+0 1\n{}  the kernel stores the value",
+        parent["pid"]
+    );
+    user.converse(&["run.trace", "--at", &child["at"].to_string()], &dialogue);
+}
+
+#[test]
 fn a_decree_service_from_its_crash_to_the_overwrite() {
     let user = User::new();
     let stranger = User::stranger();

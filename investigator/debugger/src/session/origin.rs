@@ -93,15 +93,22 @@ impl Session<'_> {
             .map(|number| format!("origin{number}."))
             .find(is_free)
             .expect("numbers do not run out");
-        let pid = subject.process().map(|process| process.pid);
-        let bookmark = |(number, hop): (usize, &&Hop)| Bookmark {
-            name: format!("{series}{number}"),
-            at: hop.step.at,
-            pid,
-            alert: false,
-            note: describe_hop(hop, subject.word_size()),
-        };
-        let mut bookmarks: Vec<_> = (1..).zip(&hops).take(STEPS_SHOWN).map(bookmark).collect();
+        let mut bookmarks = Vec::new();
+        for (number, hop) in (1..).zip(&hops).take(STEPS_SHOWN) {
+            let mut pid = subject.process().map(|process| process.pid);
+            // A value may have been stored by another process, such as a parent before it forked.
+            let is_stored = matches!(hop.how, How::Boundary(_) | How::Constant);
+            if pid.is_some() && is_stored && hop.step.cr3 & pte::ADDRESS != space {
+                pid = self.subject_at(hop.step.at)?.process().map(|it| it.pid);
+            }
+            bookmarks.push(Bookmark {
+                name: format!("{series}{number}"),
+                at: hop.step.at,
+                pid,
+                alert: false,
+                note: describe_hop(hop, subject.word_size()),
+            });
+        }
         let names = self.bookmarks.merge(&bookmarks)?;
         bookmarks
             .iter_mut()

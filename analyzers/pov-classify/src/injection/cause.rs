@@ -107,7 +107,12 @@ impl Watcher<'_> {
             }
             Cause::Path(opening) => {
                 let (flaw, how) = match opening.escape {
-                    Some(Escape::Parent) => (Flaw::Path, "escapes its directory with `..`"),
+                    _ if opening.is_in_code => {
+                        (Flaw::Unknown, "is part of what looks like code there")
+                    }
+                    Some(Escape::Parent) => {
+                        (Flaw::Path, "escapes its directory with `..` in the request")
+                    }
                     Some(Escape::Absolute) => (Flaw::Path, "is an absolute path"),
                     // That is a file server's job. The fault may lie in how the flag came there.
                     None => (Flaw::Unknown, "stays within its directory"),

@@ -12,6 +12,9 @@ pub struct Opening {
     pub name: Text,
     pub address: u64,
     pub escape: Option<Escape>,
+    /// Whether the request has the name inside something like a call. The client may then have
+    /// supplied the code that opens it, and not just the name.
+    pub is_in_code: bool,
 }
 
 /// How a name left the folder that the program had in mind.
@@ -29,11 +32,14 @@ impl Opening {
         // One letter may match by chance, where a label lingers.
         let chosen = name.sources[name.name_start()..].iter().flatten().count();
         let chose_file = chosen > 1 || name.is_named_by_input();
+        let first = name.sources.iter().flatten().next()?;
+        let is_in_code = request.iter().any(|it| opens_code(before(it, first)));
         (chose_file || escape == Some(Escape::Parent)).then_some(Self {
             call,
             name,
             address,
             escape,
+            is_in_code,
         })
     }
 }
@@ -66,6 +72,24 @@ fn before<'a>(request: &'a Decoded, offsets: &Range<usize>) -> &'a [u8] {
     &request.bytes[..request.made_from(offsets).start]
 }
 
+/// Whether the last line of a text leaves a call, a template or a Tcl command open.
+fn opens_code(text: &[u8]) -> bool {
+    let line = text.rsplit(|&byte| byte == b'\n').next().unwrap_or(text);
+    let mut open = Vec::new();
+    for (at, byte) in line.iter().enumerate() {
+        let previous = at.checked_sub(1).map(|before| line[before]);
+        match byte {
+            b'(' => open.push(true),
+            // JSON has these brackets too, but not beside these bytes.
+            b'[' => open.push(line.get(at + 1).is_some_and(u8::is_ascii_alphabetic)),
+            b'{' => open.push(matches!(previous, Some(b'{' | b'$' | b'#'))),
+            b')' | b']' | b'}' => _ = open.pop(),
+            _ => {}
+        }
+    }
+    open.contains(&true)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -79,6 +103,27 @@ mod tests {
             sources: own.into_iter().chain(offsets).collect(),
         };
         escape(&name, &Decoded::all(request.as_bytes()))
+    }
+
+    #[test]
+    fn a_name_inside_code_is_told_from_one_inside_data() {
+        for code in [
+            "n={{open(\"",
+            "CALC [hex [slurp ",
+            "n=${file:",
+            "n={{ include '",
+        ] {
+            assert!(opens_code(code.as_bytes()), "{code}");
+        }
+        for data in [
+            "n=",
+            "{\"n\": [{\"m\": \"",
+            "file[name]=",
+            "Agent: (X11\n\nn=",
+            "f(x)&n=",
+        ] {
+            assert!(!opens_code(data.as_bytes()), "{data}");
+        }
     }
 
     #[test]

@@ -69,7 +69,7 @@ impl Finding {
             client => format!(", from {client}"),
         };
         let message = format!(
-            "session {session}: {protocol} {source} to {destination}, {sent} and {received} bytes, \
+            "session {session}: {protocol} {source} to {destination}, {sent} bytes sent and {received} answered, \
              {ending}{client}{more}"
         );
         Finding::new(kind, severity, connection.at[0], message)

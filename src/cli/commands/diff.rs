@@ -69,6 +69,9 @@ pub fn run(args: Args) -> Result<Status> {
     if !difference.verified || !difference.limits.is_empty() {
         return Ok(Status::NOT_REPLAYED);
     }
+    if difference.same && !args.libraries {
+        print::note("branches in shared libraries were not compared; add --libraries for those");
+    }
     Ok(if difference.same {
         Status::SUCCESS
     } else {

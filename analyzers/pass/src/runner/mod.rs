@@ -452,8 +452,8 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
         if !std::mem::replace(&mut self.lacks_pages, true) {
             let message = format!(
                 "{page}, which a pass needed, so some findings may be missing; a pack holds only \
-                 what the passes read with their default options, so use the defaults or the \
-                 original trace"
+                 what the passes read with their default options, so for the rest ask its \
+                 sender to analyze the original trace"
             );
             (self.sink)(REPLAY, Finding::unchecked("absent-page", at, message));
         }

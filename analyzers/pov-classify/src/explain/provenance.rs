@@ -126,7 +126,7 @@ impl Provenance {
         let origin = match source.or((!self.inputs.is_empty()).then(|| self.inputs.to_string())) {
             Some(source) if is_copy => format!("is a copy of {source}"),
             Some(source) => format!("is computed from {source}"),
-            None => "does not depend on input".into(),
+            None => "does not come from a client".into(),
         };
         let message = format!(
             "{what} {origin}{}",

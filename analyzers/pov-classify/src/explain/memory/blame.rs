@@ -97,5 +97,5 @@ fn describe(breach: &Breach) -> String {
         Flaw::OverRead => "over-reads the buffer at",
         _ => "overruns the buffer at",
     };
-    format!("{verb} {start:#x} past the end of {bound}, up to offset {reach}")
+    format!("{verb} {start:#x} past the end of {bound}, at least as far as offset {reach}")
 }

@@ -34,7 +34,7 @@ impl fmt::Display for Bound {
         match (self.kind, &self.name) {
             (_, Some(name)) => write!(f, "the {size}-byte variable `{name}`"),
             (BoundKind::Frame, _) => f.write_str("its stack frame"),
-            (BoundKind::Block, _) => write!(f, "a {size}-byte block from malloc"),
+            (BoundKind::Block, _) => write!(f, "a block from malloc with {size} usable bytes"),
             _ => write!(f, "the mapping at {:#x}", self.start),
         }
     }

@@ -70,5 +70,5 @@ export function showCauses(chosen) {
     const key = button("link", `cause ${name}`, () => toggle("cause", name), make("code", "", cause?.key ?? ""));
     return [trace.service, key, cause?.flaw ?? "", some.length, names("round")[0], names("team").join(", ")];
   });
-  byId("causes").replaceChildren(table(["Service", "Instruction", "Flaw", "PoVs", "First round", "Defenders"], rows));
+  byId("causes").replaceChildren(table(["Service", "Location", "Flaw", "Traces", "First round", "Defenders"], rows));
 }

@@ -24,6 +24,14 @@ pub use error::GuestError;
 pub use job::{CopySpec, Exec, Job, Request, Root};
 pub use system::{KERNEL_ARGUMENTS, System, check_kernel_arguments};
 
+/// For the fuzzer.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::busybox::{applets, is_usable};
+    pub use crate::job::Format;
+    pub use crate::system::{Modules, release, without_wrapper};
+}
+
 /// The static program that is the guest's first process.
 const AGENT: &[u8] = include_bytes!(env!("REPRISE_AGENT"));
 /// What the guest has as [`LOADER`].

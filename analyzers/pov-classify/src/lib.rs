@@ -34,10 +34,12 @@ use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past,
     Rings, SeekError, Severity, Subscriptions, VirtAddr, Watches, Watchlist,
 };
-#[doc(hidden)]
-pub use service::request_shape;
 use service::{Secret, Services};
+#[doc(hidden)]
+pub use service::{flag_search, request_shape};
 use traffic::Traffic;
+#[doc(hidden)]
+pub use unwind::Unwinder;
 
 pub const PASS: PassInfo = PassInfo {
     name: "pov-classify",

@@ -62,7 +62,8 @@ use pump::Pump;
 use reaper::{Exit, Reaper};
 use setup::JobSetup;
 use unpack::Attached;
-use user::User;
+#[doc(hidden)]
+pub use user::User;
 
 /// Returns only if the host cannot be reached, or does not end the run.
 pub fn run() {

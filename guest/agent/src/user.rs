@@ -37,7 +37,7 @@ impl User {
         )
     }
 
-    fn find_in(passwd: &str, groups: &str, wanted: &str) -> Result<Self, AgentError> {
+    pub fn find_in(passwd: &str, groups: &str, wanted: &str) -> Result<Self, AgentError> {
         let (user, group) = wanted.split_once(':').unwrap_or((wanted, ""));
         let listed = rows(passwd).find_map(|row| match row[..] {
             [name, _, uid, gid, _, home, ..] if user == name || user == uid => {

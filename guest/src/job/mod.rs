@@ -26,6 +26,7 @@ use reprise_store::Store;
 use crate::GuestError;
 use crate::description::{Archive, Bytes, Description, Fallback};
 pub use exec::Exec;
+pub use format::Format;
 use item::Item;
 use needs::{Environment, Needs};
 use paths::{PathPair, in_guest};

@@ -16,7 +16,8 @@ use reprise_store::{Store, StoreError};
 use crate::{AGENT, GuestError, LOADER_PROGRAM, busybox};
 use defaults::{Defaults, Kernel};
 use image::MAX_MIB;
-use modules::Modules;
+pub use image::{release, without_wrapper};
+pub use modules::Modules;
 
 /// What the guest needs on the kernel's command line.
 pub const KERNEL_ARGUMENTS: &str = concat!(

@@ -30,6 +30,8 @@ use reprise_replayer::{ReplayError, SeekError};
 pub use session::Session;
 pub use stop::{Direction, Interrupt, Stop, Stops};
 pub use subject::{Process, Subject};
+#[doc(hidden)]
+pub use symbols::convert_orc;
 pub use watch::Watchpoint;
 
 /// A script for GDB to run before it connects. It keeps GDB in step with the monitor commands.

@@ -34,6 +34,8 @@ pub use link::Frame;
 use link::{Link, Reactor};
 pub use publish::{Protocols, Publish};
 use stack::Stack;
+#[doc(hidden)]
+pub use stack::offline_stack;
 use tap::Tap;
 pub use tcp::Sinkhole;
 

@@ -233,6 +233,21 @@ impl Stack {
     }
 }
 
+/// For the fuzzer: a stack that allows no destination, and has no thread or clock of its own. It
+/// takes the time and one of the guest's frames, and returns the answers.
+pub fn offline_stack(sinkhole: bool) -> impl FnMut(Duration, &[u8]) -> Vec<Vec<u8>> {
+    let (_, reactor) = Reactor::new(false).expect("the fuzzer has files to spare");
+    let policy = Policy::new(&[], sinkhole).expect("there is no name to resolve");
+    let mut stack = Stack::open(&mut [], &mut [], policy, reactor).expect("it binds no port");
+    move |now, frame| {
+        let mut out = Outbox::new(now, 0);
+        stack.handle(frame, &mut out);
+        stack.tcp.wake_timers(now);
+        while out.has_room() && stack.tcp.step(&mut out) {}
+        out.frames
+    }
+}
+
 /// The gateway answers for every neighbour, since a client's real address may be in the guest's
 /// subnet.
 fn answer_arp(bytes: &[u8], out: &mut Outbox) -> Option<()> {

@@ -2,6 +2,7 @@
 //! streams.
 
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
@@ -40,6 +41,12 @@ impl ExecClient {
             return Err(ExecError::Stranger(run.into()));
         }
         Ok(Self(link))
+    }
+
+    /// For the fuzzer, which plays the recorder at the other end of this socket.
+    #[doc(hidden)]
+    pub fn over(socket: OwnedFd) -> Self {
+        Self(Link(socket.into()))
     }
 
     /// Runs the command with these streams, and returns its status. If the

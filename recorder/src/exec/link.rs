@@ -22,7 +22,7 @@ pub const MAX_MESSAGE: usize = 1 + CHUNK;
 const BACKLOG: i32 = 128;
 
 #[derive(Clone)]
-pub struct Link(Arc<OwnedFd>);
+pub struct Link(pub(super) Arc<OwnedFd>);
 
 impl Link {
     pub fn listen(run: &Path) -> io::Result<Self> {

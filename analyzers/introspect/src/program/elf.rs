@@ -96,7 +96,8 @@ impl Program {
             .map(|symbol| (symbol.name(&self.names), symbol.addresses.clone()))
     }
 
-    pub(super) fn parse<'a>(file: impl ReadRef<'a>) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn parse<'a>(file: impl ReadRef<'a>) -> Option<Self> {
         match FileKind::parse(file).ok()? {
             FileKind::Elf32 => Self::parse_as::<FileHeader32<LE>>(file),
             FileKind::Elf64 => Self::parse_as::<FileHeader64<LE>>(file),

@@ -13,6 +13,8 @@ use std::rc::Rc;
 use chrome::Chrome;
 use clap::Args;
 use glob::Pattern;
+#[doc(hidden)]
+pub use prototypes::conversions;
 use reprise_pass::structures::{Inode, Structure, TaskStruct, Version};
 use reprise_pass::syscalls;
 use reprise_pass::{

@@ -152,7 +152,7 @@ fn show(guest: &Guest, kind: char, word: u64) -> Value {
 }
 
 /// The letters for the values of a format, up to the first that is a floating-point number.
-fn conversions(format: &[u8]) -> String {
+pub fn conversions(format: &[u8]) -> String {
     let mut kinds = String::new();
     let mut letters = format.iter();
     while letters.any(|&letter| letter == b'%') {

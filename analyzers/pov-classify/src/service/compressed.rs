@@ -49,9 +49,20 @@ impl CompressedStreams {
         buffer: &[Piece],
         search: &mut Search,
     ) -> Vec<FlagId> {
-        let earlier = self.open.remove(&descriptor);
         let start = read(guest, buffer.get(..2).unwrap_or(buffer));
-        let stream = match Decoder::recognize(&start) {
+        self.write_bytes(descriptor, &start, || read(guest, buffer), search)
+    }
+
+    /// The same, for bytes that begin with `start`. It asks for `all` only if they are compressed.
+    pub fn write_bytes(
+        &mut self,
+        descriptor: (u32, u32),
+        start: &[u8],
+        all: impl FnOnce() -> Vec<u8>,
+        search: &mut Search,
+    ) -> Vec<FlagId> {
+        let earlier = self.open.remove(&descriptor);
+        let stream = match Decoder::recognize(start) {
             Some(decoder) => OPEN
                 .allows(self.open.len() + 1)
                 .then(|| (decoder, Scanner::default())),
@@ -60,7 +71,7 @@ impl CompressedStreams {
         let Some((mut decoder, mut scanner)) = stream else {
             return Vec::new();
         };
-        let bytes = read(guest, buffer);
+        let bytes = all();
         let mut rest = &bytes[..];
         let mut text = vec![0; CHUNK];
         let mut found = Vec::new();

@@ -35,6 +35,14 @@ mod sockets;
 mod stream;
 mod values;
 
+/// For the fuzzer.
+pub mod flag_search {
+    pub use super::compressed::CompressedStreams;
+    pub use super::flag_text::{Parts as FlagParts, prefix as flag_prefix};
+    pub use super::pattern::{Matcher, Pattern};
+    pub use super::scanner::{Scanner, Search};
+}
+
 use compressed::CompressedStreams;
 use flag_files::FlagFiles;
 use flags::Flags;

@@ -8,6 +8,8 @@ mod process;
 
 use std::ops::Range;
 
+pub use orc::convert_orc;
+
 use crate::{Result, Session, Subject, limits_reached};
 
 /// An ELF file that a client can fetch.

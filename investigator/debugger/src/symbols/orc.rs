@@ -172,14 +172,20 @@ struct Row {
 
 /// Returns the contents of a `.debug_frame` section, or `None` if the tables cannot be read.
 pub(super) fn debug_frame(memory: &Memory) -> Option<Vec<u8>> {
-    encode(read_rows(memory).ok()?).ok()
+    let base = memory.linux().variable("__start_orc_unwind_ip").ok()?.0;
+    let offsets = read_table(memory, "__start_orc_unwind_ip", "__stop_orc_unwind_ip").ok()?;
+    let entries = read_table(memory, "__start_orc_unwind", "__stop_orc_unwind").ok()?;
+    let has_header = memory.linux().symbol("__start_orc_header").is_some();
+    convert_orc(base, offsets, entries, has_header)
 }
 
-fn read_rows(memory: &Memory) -> Result<Vec<Row>, Fault> {
-    let base = memory.linux().variable("__start_orc_unwind_ip")?.0;
-    let offsets = read_table(memory, "__start_orc_unwind_ip", "__stop_orc_unwind_ip")?;
-    let entries = read_table(memory, "__start_orc_unwind", "__stop_orc_unwind")?;
-    let has_header = memory.linux().symbol("__start_orc_header").is_some();
+/// The same, for tables that have been read. `base` is the address of the table of `offsets`.
+pub fn convert_orc(
+    base: u64,
+    offsets: Vec<[u8; 4]>,
+    entries: Vec<[u8; ENTRY_SIZE]>,
+    has_header: bool,
+) -> Option<Vec<u8>> {
     let layout = Layout::of(&entries, has_header);
     let rows = (0..).zip(offsets).zip(entries);
     let rows = rows.map(|((index, offset), entry)| Row {
@@ -189,7 +195,7 @@ fn read_rows(memory: &Memory) -> Result<Vec<Row>, Fault> {
             .wrapping_add_signed(i32::from_le_bytes(offset).into()),
         entry: OrcEntry::parse(entry, layout),
     });
-    Ok(rows.collect())
+    encode(rows.collect()).ok()
 }
 
 /// Reads the array of `N`-byte items between two of the kernel's symbols.

@@ -148,13 +148,18 @@ impl Inputs for World {
 }
 
 fn run(input: &[u8]) -> bool {
-    let mut cpu = ScriptedCpu(
-        bytemuck::cast_slice(&input[..input.len() - input.len() % size_of::<Access>()]).iter(),
-    );
     let snapshot = Snapshot::power_on(
         Model::current(),
         Ram::new(MEMORY).expect("it is small"),
         CpuState::zeroed(),
+    );
+    drive(snapshot, input)
+}
+
+/// Starts a machine from the snapshot, and makes the accesses that the input lists.
+pub fn drive(snapshot: Snapshot, input: &[u8]) -> bool {
+    let mut cpu = ScriptedCpu(
+        bytemuck::cast_slice(&input[..input.len() - input.len() % size_of::<Access>()]).iter(),
     );
     let mut machine = Machine::<dyn Cpu>::new(&mut cpu, snapshot, Attachments::default(), &[0; 32])
         .expect("it takes any state");

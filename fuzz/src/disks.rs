@@ -8,7 +8,9 @@ use reprise_store::Store;
 use tar::{Builder, EntryType, Header};
 use tempfile::TempDir;
 
-use crate::Target;
+use crate::container::CONTAINER;
+use crate::parts::{self, Part};
+use crate::{Target, packed};
 
 /// The input of the `ext4` target gives each file this many bytes.
 const RECIPE: usize = 4;
@@ -16,7 +18,7 @@ const MAX_FILES: usize = 512;
 const BLOCK_GROUP: usize = 128 << 20;
 
 /// Makes a disk of an archive, and hands it to `check` unless it is refused.
-fn import(archive: &[u8], check: impl FnOnce(&[u8])) -> bool {
+pub fn import(archive: &[u8], check: impl FnOnce(&[u8])) -> bool {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("input.tar");
     std::fs::write(&path, archive).unwrap();
@@ -26,7 +28,7 @@ fn import(archive: &[u8], check: impl FnOnce(&[u8])) -> bool {
         .is_ok()
 }
 
-fn header(kind: EntryType, size: usize) -> Header {
+pub fn header(kind: EntryType, size: usize) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
     header.set_size(size as u64);
@@ -38,7 +40,7 @@ fn header(kind: EntryType, size: usize) -> Header {
 }
 
 /// An archive with a long name, an attribute and both kinds of link.
-fn sample_archive() -> Vec<u8> {
+pub fn sample_archive() -> Vec<u8> {
     let mut tar = Builder::new(Vec::new());
     let long = format!("etc/{}", "long".repeat(40));
     tar.append_pax_extensions([("SCHILY.xattr.user.note", &b"value"[..]), ("mtime", b"1.5")])
@@ -56,9 +58,39 @@ fn sample_archive() -> Vec<u8> {
 
 pub const TAR: Target = Target {
     name: "tar",
-    run: |input| import(input, |_| {}),
-    seeds: || vec![sample_archive()],
+    run: |input| parts::run(&ARCHIVES, input),
+    seeds: || parts::seeds(&ARCHIVES),
 };
+
+const ARCHIVES: [Part; 3] = [
+    Part {
+        run: |input| import(input, |_| {}),
+        seeds: || {
+            [packed::gzip, packed::xz, packed::zstd]
+                .map(|pack| pack(&sample_archive()))
+                .into()
+        },
+    },
+    Part {
+        run: |input| import(&with_checksums(input), |_| {}),
+        seeds: || vec![sample_archive()],
+    },
+    CONTAINER,
+];
+
+/// Mends each block that looks like a header, since no changed one would pass its checksum.
+pub fn with_checksums(archive: &[u8]) -> Vec<u8> {
+    let mut archive = archive.to_vec();
+    for block in archive.as_chunks_mut().0 {
+        let mut header = Header::new_old();
+        *header.as_mut_bytes() = *block;
+        if header.as_gnu().is_some() || header.as_ustar().is_some() {
+            header.set_cksum();
+            *block = *header.as_bytes();
+        }
+    }
+    archive
+}
 
 /// Files in up to four folders, with names of any length, and contents with holes.
 fn files(input: &[u8]) -> BTreeMap<String, Vec<u8>> {

@@ -30,7 +30,7 @@ pub const PACK: Target = Target {
     seeds: || {
         let mut pack = Vec::new();
         let store = store();
-        let trace = open(&samples()[0]).expect("it is a sample");
+        let trace = sample();
         let packing = Packing {
             from: None,
             to: None,
@@ -54,8 +54,13 @@ struct Nobody;
 
 impl Observer for Nobody {}
 
-fn store() -> Store {
+pub fn store() -> Store {
     Store::at(project("traces/store"))
+}
+
+/// The sample that the emulator recorded.
+pub fn sample() -> Trace {
+    Trace::open(&project("traces/emu.trace")).expect("it is the project's")
 }
 
 fn samples() -> [Vec<u8>; 2] {

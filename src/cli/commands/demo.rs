@@ -95,7 +95,7 @@ pub fn run(Args {}: Args) -> Result<Status> {
          {program} record -o shell.trace -- sh\n\n\
          To open the report in your browser:\n  \
          xdg-open {}",
-        text::command(&[report.into()])
+        text::command(&[report])
     ));
     Ok(Status::SUCCESS)
 }

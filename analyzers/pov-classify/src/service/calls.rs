@@ -14,7 +14,7 @@ use super::Services;
 use super::exposure::BLOCK;
 use super::flags::{self, FlagId};
 use super::journey::{Hop, JourneyId};
-use super::labels::Labelled;
+use super::labels::{Labelled, read};
 use super::send::address_in;
 use crate::site::Site;
 use crate::traffic::{Peer, Transfer, filled_before_fault};
@@ -121,9 +121,9 @@ impl Services {
         let Some((&pid, &journey)) = pid.and_then(|pid| self.readers.get_key_value(&pid)) else {
             return;
         };
-        let (start, flags) = self
-            .compressed
-            .write((pid, fd), guest, buffer, &mut self.search);
+        let (start, flags) =
+            self.compressed
+                .write((pid, fd), &read(guest, buffer), &mut self.search);
         let labels = flags.into_iter().flat_map(|flag| {
             let offsets = self.search.flags.get(flag).offsets();
             (0..offsets).map(move |offset| flags::label(flag, offset, offsets, journey))

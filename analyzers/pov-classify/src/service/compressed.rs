@@ -4,12 +4,10 @@
 //! reach that output or none, so the pass decompresses it.
 
 use lzma_rust2::{Action, XzStream};
-use reprise_flow::pieces::Piece;
-use reprise_pass::{Guest, limit};
+use reprise_pass::limit;
 use rustc_hash::FxHashMap;
 
 use super::flags::FlagId;
-use super::labels::read;
 use super::scanner::{Scanner, Search};
 
 limit!(
@@ -41,18 +39,16 @@ pub struct CompressedStreams {
 }
 
 impl CompressedStreams {
-    /// Takes the buffer of a write. Returns where its compressed bytes begin, and the flags that
+    /// Takes the bytes of a write. Returns where its compressed bytes begin, and the flags that
     /// they complete.
     pub fn write(
         &mut self,
         descriptor: (u32, u32),
-        guest: &Guest,
-        buffer: &[Piece],
+        bytes: &[u8],
         search: &mut Search,
     ) -> (usize, Vec<FlagId>) {
         let earlier = self.open.remove(&descriptor);
-        let bytes = read(guest, buffer);
-        let (start, stream) = match Decoder::find(&bytes) {
+        let (start, stream) = match Decoder::find(bytes) {
             // Compressed bytes may look like the start of a stream by chance.
             Some((start, decoder)) if start == 0 || earlier.is_none() => {
                 let has_room = OPEN.allows(self.open.len() + 1);

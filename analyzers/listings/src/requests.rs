@@ -232,8 +232,22 @@ fn report(request: &Request, guest: &Guest, findings: &mut Findings) {
     }));
 }
 
+/// A binary request has no lines, so all of its start is shown.
 fn first_line(text: &[u8]) -> String {
     let line = text.split(|byte| b"\r\n".contains(byte)).next();
-    let line = line.unwrap_or_default();
+    let is_text =
+        |line: &&[u8]| str::from_utf8(line).is_ok_and(|it| !it.contains(char::is_control));
+    let line = line.filter(is_text).unwrap_or(text);
     format!("\"{}\"", line[..line.len().min(LINE_SHOWN)].escape_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_text_is_cut_at_the_end_of_a_line() {
+        assert_eq!(first_line(b"GET / HTTP/1.0\r\nA: b"), r#""GET / HTTP/1.0""#);
+        assert_eq!(first_line(b"\x82\n\0#"), r#""\x82\n\x00#""#);
+    }
 }

@@ -39,7 +39,7 @@ fn a_heap_with_too_many_blocks_is_reported() {
     let user = User::new();
     let program = variant("blocks.cpp", "static", "g++", &["-static"]);
     user.record(&[], &[&program]).expect(0);
-    user.exceeds(&["heap-blocks=1"], &["run.trace", "--explain"]);
+    user.exceeds(&["heap-blocks=1"], &["run.trace", "--flag-pattern", "FLAG"]);
 }
 
 #[test]

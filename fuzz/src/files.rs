@@ -1,13 +1,15 @@
-//! The small files that users keep: tables of scores, list files, keys, bookmarks and policies.
+//! The small files that users keep, such as tables of scores, list files, keys and policies.
 
 use std::fs;
 use std::path::Path;
 
 use reprise_evidence::{Bookmark, Bookmarks, PrivateKey, PublicKey};
+use reprise_guest::parsers::{Abi, Elf, Loader, glibc_libraries};
 use reprise_pass::PassInfo;
 use reprise_recovery::Trust;
 use reprise_score::ids::{Evaluation, Results, Truth};
 use reprise_score::{Remarks, authors, cfe, cqe};
+use reprise_store::Store;
 
 use crate::parts::{choose, folder_of, join, numbered};
 use crate::{Target, options, traces};
@@ -34,7 +36,7 @@ struct Kind {
     sample: &'static [&'static str],
 }
 
-const KINDS: [Kind; 11] = [
+const KINDS: [Kind; 14] = [
     Kind {
         names: &["key"],
         read: key,
@@ -120,6 +122,21 @@ const KINDS: [Kind; 11] = [
         names: &["find-file"],
         read: |folder| takes(reprise_listings::strings::PASS, "find-file", folder),
         sample: &["\u{feff}text\r\nHEX: 7f 45\n"],
+    },
+    Kind {
+        names: &["ld.so.conf", "more.conf"],
+        read: library_folders,
+        sample: &["include m*.conf\n", "/opt/lib # Ours\n"],
+    },
+    Kind {
+        names: &["nsswitch.conf"],
+        read: name_services,
+        sample: &["hosts: files mdns4 [NOTFOUND=return] dns # a\n"],
+    },
+    Kind {
+        names: &["name"],
+        read: store_name,
+        sample: &[options::IMAGE],
     },
 ];
 
@@ -216,4 +233,48 @@ fn bookmarks(folder: &Path) -> bool {
     expected.extend(bookmarks.add(last.clone()).map(|()| last));
     assert_eq!(bookmarks.all().unwrap(), expected);
     true
+}
+
+/// The reader follows `include` on the host, so an input may have one, within its own folder.
+fn library_folders(folder: &Path) -> bool {
+    let texts = ["ld.so.conf", "more.conf"].map(|name| fs::read_to_string(folder.join(name)));
+    let lines = texts.iter().flatten().flat_map(|text| text.lines());
+    let includes = Vec::from_iter(lines.filter(|line| line.contains("include")));
+    // A pattern that begins with a dot may match `..`, and each further one multiplies the work.
+    let is_harmless = |line: &&str| match Vec::from_iter(line.split_whitespace())[..] {
+        ["include", pattern] => !pattern.starts_with('.') && !pattern.contains('/'),
+        _ => false,
+    };
+    if includes.len() > 1 || !includes.iter().all(is_harmless) {
+        return false;
+    }
+    let loader = Loader::new(&folder.join("ld.so.conf"));
+    let folders = Vec::from_iter(loader.system_folders(Abi::Amd64).map(|it| it.host));
+    assert!(folders.iter().all(|it| it.is_absolute()));
+    folders.contains(&"/opt/lib".into())
+}
+
+fn name_services(folder: &Path) -> bool {
+    let program = Elf {
+        abi: Abi::Amd64,
+        interpreter: None,
+        needed: Vec::new(),
+        imports: vec!["getaddrinfo".into()],
+        rpath: None,
+        runpath: None,
+    };
+    let libraries = glibc_libraries(&program, Some(&folder.join("nsswitch.conf")));
+    assert!(
+        libraries
+            .iter()
+            .all(|name| !name.as_encoded_bytes().contains(&b'/'))
+    );
+    libraries.len() > 2
+}
+
+fn store_name(folder: &Path) -> bool {
+    let store = Store::at(folder);
+    fs::create_dir(store.names_folder()).unwrap();
+    fs::rename(folder.join("name"), store.name_path("a")).unwrap();
+    store.name("a").is_ok() & store.list().is_ok()
 }

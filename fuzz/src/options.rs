@@ -31,7 +31,7 @@ pub const OPTIONS: Target = Target {
 /// A parser, and samples of what it accepts.
 type Value = (fn(&str) -> bool, &'static [&'static str]);
 
-const IMAGE: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
+pub const IMAGE: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 const SEED: &str = concat!(
     "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff",
     "00112233445566778899aabbccddeeff",

@@ -28,7 +28,7 @@ pub use system::{KERNEL_ARGUMENTS, System, check_kernel_arguments};
 #[doc(hidden)]
 pub mod parsers {
     pub use crate::busybox::{applets, is_usable};
-    pub use crate::job::Format;
+    pub use crate::job::{Abi, Elf, Format, Loader, glibc_libraries};
     pub use crate::system::{Modules, release, without_wrapper};
 }
 

@@ -139,7 +139,7 @@ fn a_write_that_blocks_across_a_rotation_is_seen() {
 #[test]
 fn a_recording_that_lacks_any_part_is_not_clean() {
     let user = User::new();
-    let parts = user.record_parts("sleep 0.8");
+    let parts = user.record_parts("echo FLAG{kept} >/tmp/flag; sleep 0.8");
     let analyze = |more: &[&str]| user.run(&[&["analyze"], more, &PATTERN].concat());
     analyze(&["game"])
         .expect(0)

@@ -66,6 +66,7 @@ impl Reprise<'_> {
         };
 
         // Every pass runs, so that the pack holds whatever any of them reads.
+        let all = [passes::all(), &[reprise_listings::files::PASS]].concat();
         let mut runner = self.pass_runner().with_options(Options::packing());
         let mut limits = BTreeSet::new();
         let mut note_limit = |_, finding: Finding| {
@@ -74,7 +75,7 @@ impl Reprise<'_> {
             }
         };
         let (packed, size) = output.write(|file| -> Result<_> {
-            let packed = runner.watch(trace, passes::all(), &mut note_limit, |replayer, passes| {
+            let packed = runner.watch(trace, &all, &mut note_limit, |replayer, passes| {
                 packing.write(replayer, trace, passes, file)
             });
             let packed = packed.map_err(|source| Error::Pack {

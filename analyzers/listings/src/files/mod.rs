@@ -24,7 +24,7 @@ pub const PASS: PassInfo = PassInfo {
     about: "Recovers the files that a run wrote, and the code that it wrote and then ran",
     vets: false,
     options: |none| none,
-    new: |linux, _| Box::new(Files::new(linux)),
+    new: |linux, options| Box::new(Files::new(linux, options.is_packing())),
 };
 
 /// The kernel calls this with each address space that it is done with.
@@ -37,6 +37,8 @@ struct Context<'a> {
     guest: &'a Guest<'a>,
     memory: &'a Memory<'a>,
     found: Vec<Finding>,
+    /// A pack needs the structures that lead to each file. It already has the bytes that were written.
+    is_packing: bool,
 }
 
 #[derive(Default)]
@@ -49,6 +51,7 @@ struct Files {
     /// The address spaces that have run.
     spaces: HashSet<u64>,
     causes: Causes,
+    is_packing: bool,
 }
 
 impl Pass for Files {
@@ -102,7 +105,7 @@ impl Pass for Files {
 }
 
 impl Files {
-    fn new(linux: Option<&Linux>) -> Self {
+    fn new(linux: Option<&Linux>, is_packing: bool) -> Self {
         let mut missing = Vec::new();
         let mut find = |name| {
             let address = linux?.symbol(name);
@@ -117,6 +120,7 @@ impl Files {
             handlers,
             freed: find(FREED),
             missing,
+            is_packing,
             ..Self::default()
         }
     }
@@ -173,6 +177,7 @@ impl Files {
             guest,
             memory,
             found: Vec::new(),
+            is_packing: self.is_packing,
         };
         let outcome = work(self, &mut context);
         context

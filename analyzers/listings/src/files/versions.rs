@@ -310,6 +310,9 @@ impl WrittenFile {
         if std::mem::take(&mut self.unsaved).is_empty() && !self.mapped {
             return Ok(());
         }
+        if context.is_packing {
+            return self.name.refresh(inode);
+        }
         let (bytes, missing) = read(inode, budget)?;
         let size = inode.size()?;
         let hash = sha256(&bytes);

@@ -40,9 +40,6 @@ impl Pattern {
         let inner = text.strip_prefix('^').and_then(|it| it.strip_suffix('$'));
         let text = inner.filter(|it| !it.ends_with('\\')).unwrap_or(text);
         let hir = syntax::parse_with(text, &syntax::Config::new().unicode(false).utf8(false))?;
-        if hir.properties().minimum_len() == Some(0) {
-            return Err("it matches an empty string, and so every reply".into());
-        }
         let build = |config, reverse| -> Result<DFA, Box<dyn Error + Send + Sync>> {
             let nfa = thompson::Config::new()
                 .utf8(false)
@@ -52,6 +49,11 @@ impl Pattern {
             let nfa = thompson::Compiler::new()
                 .configure(nfa)
                 .build_from_hir(&hir)?;
+            // The search would never get past an empty match. The syntax's `minimum_len` cannot
+            // tell, since it has none for a pattern with a class that nothing matches.
+            if nfa.has_empty() {
+                return Err("it matches an empty string, and so every reply".into());
+            }
             Ok(DFA::builder().configure(config).build_from_nfa(nfa)?)
         };
         Ok(Self {
@@ -305,4 +307,14 @@ fn primed_cache(dfa: &DFA) -> Cache {
 fn start_state(dfa: &DFA, cache: &mut Cache, before: Option<u8>) -> LazyStateID {
     dfa.start_state(cache, &start::Config::new().look_behind(before))
         .expect(NEVER_FULL)
+}
+
+#[test]
+fn a_pattern_that_can_match_an_empty_string_is_refused() {
+    for text in ["a*", r"\b", "^a?$", r"\b[a&&b]*", "[a&&b]?", "[a&&b]|"] {
+        assert!(Pattern::parse(text).is_err(), "{text}");
+    }
+    for text in ["a+", r"\ba", "[a&&b]*c"] {
+        assert!(Pattern::parse(text).is_ok(), "{text}");
+    }
 }

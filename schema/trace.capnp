@@ -27,6 +27,9 @@ struct Header {
   disk @12 :Disk;
   # The root disk, if there is one.
 
+  moreDisks @20 :List(Disk);
+  # The disks after it. In keyframes all are one volume, in which each begins at a new page.
+
   pack @13 :Pack;
   # Present in a pack, which needs no image: its keyframes hold all that it reads of them.
 
@@ -172,6 +175,8 @@ struct Event {
         advance :group {
           # The clock rose to the event's time.
           wake @10 :Bool;      # the agent was told that a message waits
+          powerButton @17 :Bool;   # the power button was pressed
+          card @18 :UInt8;     # the network card that was given the packets, from 0
           vector @11 :UInt8;   # the interrupt that was then delivered, or 0
         }
         check @12 :Void;
@@ -209,6 +214,7 @@ enum Ending {
   misuse @8;        # the guest gave a device a request that cannot be carried out
   rotated @9;       # the next part goes on from here
   cut @10;          # a pack's window ends here
+  panicked @11;     # the kernel said so at the panic port
 }
 
 struct Fingerprint {

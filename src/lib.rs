@@ -43,8 +43,8 @@ pub use output::Output;
 pub use pack::{PackOptions, PackSummary};
 pub use passes::BUILT_IN as PASSES;
 pub use record::{
-    BootNeeds, BranchOptions, EngineChoice, Labels, MachineOptions, NetworkOptions, RecordOptions,
-    Recorded, Recording, RunOptions,
+    BootNeeds, BranchOptions, CpuLevel, EngineChoice, Labels, MachineOptions, NetworkOptions,
+    RecordOptions, Recorded, Recording, RunOptions,
 };
 pub use replay::{
     DivergenceSummary, Gap, Position, ReplayOptions, ReplaySummary, ReplayVerdict, describe_replay,

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use reprise_pc::Ram;
+use reprise_pc::model::Level;
 
 type Result<T> = std::result::Result<T, &'static str>;
 
@@ -33,6 +34,11 @@ pub fn size(text: &str) -> Result<u64> {
 pub fn memory(text: &str) -> Result<u64> {
     let bytes = size(text)?;
     check_memory(bytes).map(|()| bytes)
+}
+
+/// The level of a guest's CPU.
+pub fn cpu(text: &str) -> Result<Level> {
+    text.parse().map_err(|_| "give x86-64-v2 or x86-64-v3")
 }
 
 pub(crate) fn check_memory(bytes: u64) -> Result<()> {

@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 use reprise_pc::abi::{self, Stream};
 use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Target as PointKind, Until};
-use reprise_pc::model::Cpuid;
+use reprise_pc::model::{Cpuid, Level};
 use reprise_pc::{
-    Attachments, Inputs, Machine, Model, PhysAddr, Plan, Planner, Question, Ram, Snapshot,
+    Arrivals, Attachments, Inputs, Machine, Model, PhysAddr, Plan, Planner, Question, Ram, Snapshot,
 };
 
 use crate::Target;
@@ -13,8 +13,19 @@ use crate::Target;
 const MEMORY: u64 = 4 << 20;
 const CARD: u64 = 0xd000_0000;
 const DISK: u64 = 0xd000_1000;
+const PCI_CARD: u64 = 0xe000_1000;
+const PCI_DISK: u64 = 0xe000_2000;
 /// RAM's low pages, the agent's window, and the registers of each device.
-const BASES: [u64; 6] = [0, abi::WINDOW, CARD, DISK, 0xfec0_0000, 0xfee0_0000];
+const BASES: [u64; 8] = [
+    0,
+    abi::WINDOW,
+    CARD,
+    DISK,
+    0xfec0_0000,
+    0xfee0_0000,
+    PCI_CARD,
+    PCI_DISK,
+];
 const PORT: u8 = BASES.len() as u8;
 const READ: u8 = 0x80;
 
@@ -49,7 +60,7 @@ impl Cpu for ScriptedCpu<'_> {
             return Ok(Stop::Halt);
         };
         let mut bytes = value.to_le_bytes();
-        let base = BASES.get(usize::from(kind % 8));
+        let base = BASES.get(usize::from((kind & !READ) % (PORT + 2)));
         let data = &mut bytes[..1 << (size % if base.is_some() { 4 } else { 3 })];
         match base.map_or(PointKind::Port(offset), |base| {
             PointKind::Memory(PhysAddr(base + u64::from(offset)))
@@ -118,8 +129,10 @@ impl<'cpu> Planner<'cpu> for World {
             machine.advance(
                 self.time,
                 self.time.is_multiple_of(7),
-                &vec![vec![7; 60]; machine.packet_room().min(1)],
-                &[],
+                Arrivals {
+                    packets: &vec![vec![7; 60]; machine.packet_room(0).min(1)],
+                    ..Arrivals::default()
+                },
             )?;
         }
         Ok(if machine.ending().is_some() {
@@ -148,12 +161,16 @@ impl Inputs for World {
 }
 
 fn run(input: &[u8]) -> bool {
-    let snapshot = Snapshot::power_on(
-        Model::current(),
-        Ram::new(MEMORY).expect("it is small"),
-        CpuState::zeroed(),
-    );
-    drive(snapshot, input)
+    let model = Model::current(Level::V3, &Default::default());
+    let heard = [
+        model.clone(),
+        model.with_virtio_on_pci(1, 2).expect("it has room"),
+    ]
+    .map(|model| {
+        let ram = Ram::new(MEMORY).expect("it is small");
+        drive(Snapshot::power_on(model, ram, CpuState::zeroed()), input)
+    });
+    heard == [true; 2]
 }
 
 /// Starts a machine from the snapshot, and makes the accesses that the input lists.
@@ -198,6 +215,18 @@ fn seeds() -> Vec<Vec<u8>> {
             (device | READ, 2, 0x60, 0),
             (PORT, 0, abi::DOORBELL, 2),
             (PORT, 0, 0x3f8, 33),
+            // It enables the PCI card and its MSI-X, and touches its registers and the clock's.
+            (PORT, 2, 0xcf8, 0x8000_0804),
+            (PORT, 1, 0xcfc, 6),
+            (PORT, 2, 0xcf8, 0x8000_0840),
+            (PORT, 1, 0xcfe, 0x8000),
+            (6, 0, 0x14, 4),
+            (6, 1, 0x1c, 1),
+            (6, 2, 0x80c, 0),
+            (6, 1, 0x50, 0),
+            (PORT, 0, 0x70, 11),
+            (PORT, 0, 0x71, 0x80),
+            (PORT | READ, 0, 0x71, 0),
         ];
         let all = memory
             .chain(setup.map(|(offset, value)| (device, 2, offset, value)))

@@ -51,6 +51,7 @@ fn run(input: &[u8]) -> bool {
     let notes = KernelNotes::from_bytes(&KernelNotes::of(&kernel).to_bytes());
     let is_patched = kernel.randomize([0x55; 8]).is_ok() & shim::apply(&mut kernel).is_ok();
     let boot = Boot {
+        model: reprise_pc::Model::first(),
         kernel: &kernel,
         initrd: &[],
         command_line: "",

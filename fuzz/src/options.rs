@@ -37,8 +37,9 @@ const SEED: &str = concat!(
     "00112233445566778899aabbccddeeff",
 );
 
-const VALUES: [Value; 20] = [
+const VALUES: [Value; 21] = [
     (|text| units::memory(text).is_ok(), &["256M", "1 GiB"]),
+    (|text| units::cpu(text).is_ok(), &["x86-64-v3"]),
     (|text| units::time(text).is_ok(), &["1.5", "1h30m"]),
     (|text| units::count(text).is_ok(), &["1.5G", "1,000"]),
     (|text| units::variable(text).is_ok(), &["A=b"]),

@@ -47,7 +47,7 @@ const fn spinning(name: &'static str, command: Command, prints: &'static str) ->
 }
 
 #[rustfmt::skip]
-pub const ALL: [Workload; 16] = {
+pub const ALL: [Workload; 18] = {
     use Command::{Own, Script};
     [
         calm("shell", Script("head -c 16 /dev/urandom | od -x; date; sleep 0.1"), "0000020"),
@@ -66,13 +66,15 @@ pub const ALL: [Workload; 16] = {
         calm("string-faults", Own("0 string-faults"), "compared 262144 bytes"),
         calm("network", Own("0 network"), "answered HTTP/1.1 200 OK"),
         calm("disk", Own("0 disk"), "stored"),
+        spinning("avx", Own("150 avx"), "summed"),
+        calm("stopwatch", Own("20 stopwatch"), "timed"),
     ]
 };
 
 /// A little of most of them, in one short run that needs no shell.
 pub const SELF_TEST: Workload = spinning(
     "self-test",
-    Command::Own("40 idle network disk paging 32-bit preemption long-copy string-faults"),
+    Command::Own("40 idle network disk paging 32-bit avx preemption long-copy string-faults"),
     "compared",
 );
 

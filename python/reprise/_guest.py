@@ -29,7 +29,10 @@ class Guest:
 
     @property
     def registers(self) -> dict[str, int]:
-        """`rax` to `r15`, `rip`, `rflags`, `cs`, `fs_base`, `gs_base`, `cr0` to `cr4`, `xmm0` to `xmm15`."""
+        """`rax` to `r15`, `rip`, `rflags`, `cs`, `fs_base`, `gs_base`, `cr0` to `cr4`, `xmm0` to `xmm15`.
+
+        `ymm0h` to `ymm15h` are the upper halves of the YMM registers.
+        """
         return self._view.registers()
 
     @property

@@ -132,6 +132,7 @@ impl Keywords {
             initrd: self.path("initrd")?,
             append: self.many("append", str::parse)?,
             memory: self.one("memory", units::memory)?,
+            cpu: self.one("cpu", units::cpu)?,
             fresh: self.switch("fresh")?,
             engine: self.one("engine", engine)?.unwrap_or_default(),
         })

@@ -130,6 +130,11 @@ impl View {
             .map(|(name, value)| (name.into(), value.into()));
         Ok(words
             .chain((0..).map(|number| format!("xmm{number}")).zip(cpu.fpu.xmm))
+            .chain(
+                (0..)
+                    .map(|number| format!("ymm{number}h"))
+                    .zip(cpu.fpu.upper),
+            )
             .collect())
     }
 

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use reprise_emulator::host;
 use reprise_guest::System;
-use reprise_linux::{Boot, Kernel, shim};
+use reprise_linux::{Boot, Kernel, Symbols, shim};
+use reprise_pc::model::Level;
+use reprise_pc::profile::float::InUse;
 use reprise_pc::{Attachments, Model, Snapshot};
 use reprise_schema::{Engine, ImageId, NamedImage};
 use reprise_store::StoreError;
@@ -20,10 +23,26 @@ pub struct Guest {
     pub memory: u64,
     /// More arguments for the kernel.
     pub append: String,
+    /// The default is the [highest](Recorder::highest_level) that can be recorded.
+    pub cpu: Option<Level>,
+    pub cards: u8,
+    pub disks: u8,
 }
 
 impl Guest {
     pub const DEFAULT_MEMORY: u64 = 512 << 20;
+
+    /// The guest with every other choice at its default.
+    pub fn new(system: System) -> Self {
+        Self {
+            system,
+            memory: Self::DEFAULT_MEMORY,
+            append: String::new(),
+            cpu: None,
+            cards: 1,
+            disks: 1,
+        }
+    }
 
     pub fn kernel(&self) -> NamedImage {
         NamedImage {
@@ -43,18 +62,35 @@ impl Guest {
 }
 
 impl Recorder<'_> {
-    /// The snapshot's name in the store. It leaves out the engine, so each can use the other's.
+    /// The highest level of CPU that this engine can record on this host.
+    pub fn highest_level(&self) -> Level {
+        match (self.engine, self.profile.float.in_use) {
+            (Engine::Kvm, InUse::Unknown) => Level::V2,
+            _ => host::level(),
+        }
+    }
+
+    /// The machine that the guest boots on, before its kernel decides where its virtio devices go.
+    pub fn model(&self, guest: &Guest) -> Model {
+        let level = guest.cpu.unwrap_or(self.highest_level());
+        Model::current(level, &self.profile.extras)
+    }
+
+    /// The snapshot's name in the store. It leaves out the engine, so each can use the other's if
+    /// they have the same machine.
     pub(crate) fn snapshot_name(&self, guest: &Guest, shimmed: bool) -> String {
         let shim = shimmed.then_some(shim::VERSION);
         let mut recipe = format!(
-            "{shim:?} {} {} {}",
+            "{shim:?} {} {} {} {} {}",
             guest.system.identity(),
             guest.memory,
+            guest.cards,
+            guest.disks,
             guest.command_line()
         )
         .into_bytes();
-        recipe.extend(Model::current().to_json());
-        for setting in self.profile.settings() {
+        recipe.extend(self.model(guest).to_json());
+        for setting in self.profile.boot_settings() {
             recipe.extend(
                 [
                     setting.name.as_bytes(),
@@ -133,6 +169,15 @@ impl Recorder<'_> {
             }
         };
 
+        let is_built_in = |symbols: Symbols| symbols.address("virtio_pci_probe").is_some();
+        let has_virtio_pci = guest.system.modules(self.store)?.provide("virtio_pci", "")
+            || kernel.symbols().is_some_and(is_built_in);
+        let model = match (has_virtio_pci, guest.cards, guest.disks) {
+            (true, cards, disks) => self.model(guest).with_virtio_on_pci(cards, disks),
+            (false, 1, 1) => Some(self.model(guest)),
+            (false, ..) => None,
+        };
+        let model = model.ok_or(RecordError::Devices)?;
         let initrd = &guest.system.initramfs(self.store)?;
         let command_line = &guest.command_line();
         tracing::debug!(
@@ -143,6 +188,7 @@ impl Recorder<'_> {
             "booting"
         );
         let machine = Boot {
+            model,
             kernel: &kernel,
             initrd,
             command_line,

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::time::Duration;
 
-use reprise_pc::Checkpoint;
 use reprise_pc::cpu::Cpu;
+use reprise_pc::{Checkpoint, MACHINE_VERSION, Model, StartError};
 use reprise_schema::{Header, ImageId, Note};
 
 use crate::error::random;
@@ -25,7 +25,7 @@ pub struct Branch<'a> {
 }
 
 impl Recorder<'_> {
-    /// The recorder must have the parent's profile. Counts and times go on from the parent's.
+    /// The recorder must be made from the parent's profile. Counts and times go on from the parent's.
     pub fn branch(
         &self,
         branch: Branch,
@@ -45,7 +45,10 @@ impl Recorder<'_> {
             .iter()
             .filter(|(name, _)| !name.starts_with("parent"));
         let header = Header {
+            machine: MACHINE_VERSION,
+            model: Model::of_trace(parent).map_err(StartError::from)?.to_json(),
             engine: self.engine,
+            profile: self.profile.settings(),
             digest_key: random()?,
             started: live::wall_clock().saturating_sub(time),
             part: 0,

@@ -12,6 +12,11 @@ use reprise_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
+    #[error(
+        "a guest can have 31 disks and network cards in all, and only one of each unless its \
+         kernel has CONFIG_VIRTIO_PCI"
+    )]
+    Devices,
     #[error(transparent)]
     Start(#[from] reprise_pc::StartError),
     #[error(transparent)]

@@ -74,11 +74,11 @@ pub(crate) fn witnesses(
     )
 }
 
-/// The x87 and SSE registers and each word stored to so far, with their values.
+/// The x87 and vector registers and each word stored to so far, with their values.
 fn touched_words(run: &DryRun) -> BTreeMap<Word, u64> {
     // Each x87 register has a word of mantissa and one of exponent and padding, which KVM may not
     // keep.
-    let registers = (4..20).step_by(2).chain(20..52).map(Word::Fpu);
+    let registers = (4..20).step_by(2).chain(20..84).map(Word::Fpu);
     let stored = run
         .stores()
         .iter()

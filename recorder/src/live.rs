@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::{Stop, Until};
 use reprise_pc::profile::Profile;
-use reprise_pc::{Inputs, Machine, Plan, Planner, Question, clock};
+use reprise_pc::{Arrivals, Inputs, Machine, Plan, Planner, Question, clock};
 use reprise_schema::{Action, Ending, Event, Fingerprint, Kind, Moment, PointKind, Tally};
 
 use crate::clock::Clock;
@@ -59,6 +59,8 @@ pub(crate) struct Live<'a> {
     next_interrupt: u64,
     /// The agent found no message, and has this much room for standard input.
     waiting: Option<usize>,
+    /// The card that was last given packets.
+    last_card: u8,
     uncounted: Option<UncountedCpu>,
 }
 
@@ -95,6 +97,7 @@ impl<'a> Live<'a> {
             just_saved: false,
             next_interrupt: 0,
             waiting: None,
+            last_card: 0,
         })
     }
 
@@ -195,7 +198,9 @@ impl<'a> Live<'a> {
     }
 
     fn due(&self, machine: &Machine) -> Option<u64> {
-        let has_input = self.must_wake() || self.world.has_frame() && machine.packet_room() > 0;
+        let has_input = self.must_wake()
+            || self.world.streams.has_power_press()
+            || self.world.ready_card(machine, self.last_card).is_some();
         let due = if has_input { 0 } else { machine.due()? };
         Some(if machine.halted() {
             due
@@ -324,13 +329,11 @@ impl<'a> Live<'a> {
     ) -> Result<Action> {
         let wake = self.must_wake();
         self.waiting.take_if(|_| wake);
-        if let Some(network) = self
-            .world
-            .network
-            .as_mut()
-            .filter(|network| network.has_frame())
-        {
-            let room = machine.packet_room().min(Moment::MAX_PACKETS);
+        let ready = self.world.ready_card(machine, self.last_card);
+        if let Some(card) = ready {
+            self.last_card = card;
+            let network = &mut self.world.networks[usize::from(card)];
+            let room = machine.packet_room(card).min(Moment::MAX_PACKETS);
             for frame in std::iter::from_fn(|| network.receive()).take(room) {
                 packets.push(frame.bytes);
                 peers.push(frame.peer);
@@ -339,10 +342,44 @@ impl<'a> Live<'a> {
                 peers.clear();
             }
         }
-        let vector = machine.advance(time, wake, packets, peers)?;
-        self.guest_time = time;
+        let power_button = self.world.streams.take_power_press();
+        if power_button {
+            machine.press_power_button();
+        }
+        let card = ready.unwrap_or(0);
+        let vector = machine.advance(
+            time,
+            wake,
+            Arrivals {
+                card,
+                packets,
+                peers,
+            },
+        )?;
+        self.clock_raised(time);
         self.delivering = vector.is_some();
-        Ok(Action::Advance { wake, vector })
+        Ok(Action::Advance {
+            wake,
+            power_button,
+            card,
+            vector,
+        })
+    }
+
+    fn answer_alarm(&mut self, machine: &mut Machine) -> Result<()> {
+        let time = self.now();
+        if machine.answer_alarm(time) {
+            self.clock_raised(time);
+        }
+        let ticks = clock::ticks(&machine.ram);
+        self.append(time, Kind::Alarm { ticks })
+    }
+
+    fn clock_raised(&mut self, time: u64) {
+        self.guest_time = time;
+        if let Some(uncounted) = &mut self.uncounted {
+            uncounted.clock_raised();
+        }
     }
 
     fn until(&mut self, machine: &Machine, stop: &Stop, at_known_point: bool) -> Until {
@@ -400,20 +437,15 @@ impl<'cpu> Planner<'cpu> for Live<'_> {
     fn plan(&mut self, machine: &mut Machine<'cpu>, stop: &Stop) -> Result<Plan> {
         self.stops += 1;
         self.clock.count(machine.retired());
-        if let Some(uncounted) = &self.uncounted {
-            uncounted.pacer.disarm();
-            if machine.alarm_rang() {
-                self.append(
-                    self.now(),
-                    Kind::Alarm {
-                        ticks: clock::ticks(&machine.ram),
-                    },
-                )?;
-            }
-        }
         // A handler acknowledges its interrupt first thing, so this is about the cost of an exit.
         if std::mem::take(&mut self.delivering) {
             self.next_interrupt = self.guest_time + spacing(self.now() - self.guest_time);
+        }
+        if let Some(uncounted) = &self.uncounted {
+            uncounted.pacer.disarm();
+            if machine.alarm_rang() {
+                self.answer_alarm(machine)?;
+            }
         }
         if self.journal.is_none() && machine.ready() {
             return Ok(Plan::Finish);
@@ -465,7 +497,7 @@ impl Inputs for Live<'_> {
     fn answer(&mut self, question: Question) -> Result<Vec<u8>> {
         let bytes = match question {
             Question::Entropy => random::<64>()?.into(),
-            // The guest's clock stands where the last interrupt left it, and will catch up.
+            // The guest's clock stands about where it was last raised to, and will catch up.
             Question::WallClock => wall_clock()
                 .saturating_sub(self.now() - self.guest_time)
                 .to_le_bytes()
@@ -491,10 +523,9 @@ impl Inputs for Live<'_> {
         Ok(())
     }
 
-    fn transmit(&mut self, packet: &[u8]) {
-        self.world
-            .network
-            .iter_mut()
-            .for_each(|network| network.transmit(packet));
+    fn transmit(&mut self, card: u8, packet: &[u8]) {
+        if let Some(network) = self.world.networks.get_mut(usize::from(card)) {
+            network.transmit(packet);
+        }
     }
 }

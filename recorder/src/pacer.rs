@@ -26,6 +26,8 @@ pub(crate) struct StopTimes {
     pub for_input: Instant,
     /// A kick before this would be of no use.
     pub first_kick: Instant,
+    /// From then on, a guest that asks the time is to stop, so that its clock can be raised.
+    pub stale: Option<Instant>,
 }
 
 /// What the pacer's thread is to do next, and when.
@@ -33,11 +35,19 @@ struct Schedule {
     stop_times: Option<StopTimes>,
     /// Whether the waker has been called since the CPU last stopped.
     woken: bool,
+    stale: Option<Instant>,
     alarm: Option<Instant>,
     kick: Option<Instant>,
     /// When the thread will look next. It needs waking only for an earlier time.
     next_check: Instant,
     over: bool,
+}
+
+impl Schedule {
+    fn next_task(&self) -> Option<Instant> {
+        let stop = self.alarm.or(self.kick);
+        self.stale.into_iter().chain(stop).min()
+    }
 }
 
 struct Shared {
@@ -63,6 +73,9 @@ impl Shared {
         let mut schedule = self.lock();
         while !schedule.over {
             let now = Instant::now();
+            if schedule.stale.take_if(|at| *at <= now).is_some() {
+                self.alarm.set_stale();
+            }
             if schedule.alarm.take_if(|at| *at <= now).is_some() {
                 self.alarm.set(0);
             }
@@ -70,7 +83,7 @@ impl Shared {
                 kick();
                 schedule.kick = Some(Instant::now() + KICK_DELAY);
             }
-            schedule.next_check = schedule.alarm.or(schedule.kick).unwrap_or(now + IDLE);
+            schedule.next_check = schedule.next_task().unwrap_or(now + IDLE);
             let sleep = schedule
                 .next_check
                 .saturating_duration_since(Instant::now());
@@ -82,7 +95,7 @@ impl Shared {
         }
     }
 
-    /// Sets the alarm and the kick from the recall.
+    /// Sets the alarm and the kick from the stop times.
     fn plan(&self, schedule: &mut Schedule) {
         let Some(stop_times) = schedule.stop_times else {
             return;
@@ -99,7 +112,11 @@ impl Shared {
         if schedule.alarm.is_none() {
             self.alarm.set(0);
         }
-        if schedule.alarm.or(schedule.kick) < Some(schedule.next_check) {
+        schedule.stale = stop_times.stale;
+        if schedule.stale.take_if(|at| *at <= now).is_some() {
+            self.alarm.set_stale();
+        }
+        if schedule.next_task() < Some(schedule.next_check) {
             self.changed.notify_one();
         }
     }
@@ -117,6 +134,7 @@ impl Pacer {
         let schedule = Schedule {
             stop_times: None,
             woken: false,
+            stale: None,
             alarm: None,
             kick: None,
             next_check: Instant::now(),
@@ -147,6 +165,7 @@ impl Pacer {
         let mut schedule = self.shared.lock();
         schedule.stop_times = None;
         schedule.woken = false;
+        schedule.stale = None;
         schedule.alarm = None;
         schedule.kick = None;
         self.shared.alarm.set(ALARM_OFF);

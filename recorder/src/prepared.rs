@@ -2,6 +2,7 @@
 
 use reprise_guest::Protocol;
 use reprise_guest::rootfs::Rootfs;
+use reprise_pc::model::Level;
 use reprise_schema::{ImageId, NamedImage, Setting};
 use reprise_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,8 @@ pub struct Base {
     /// The protocol of the agent that it holds.
     #[serde(default)]
     pub agent: Protocol,
+    #[serde(default)]
+    pub cpu: Level,
 }
 
 impl Recorder<'_> {
@@ -45,6 +48,7 @@ impl Recorder<'_> {
             shimmed,
             profile,
             agent: Protocol::CURRENT,
+            cpu: self.model(guest).cpuid.level(),
         })
     }
 }

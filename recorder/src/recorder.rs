@@ -6,6 +6,7 @@ use reprise_emulator::{Backend, Emulator};
 use reprise_guest::Job;
 use reprise_pc::cpu::{Cpu, CpuError};
 use reprise_pc::profile::Profile;
+use reprise_pc::profile::float::Transcendentals;
 use reprise_pc::{Attachments, MACHINE_VERSION, Machine, RamError, Snapshot, SnapshotError};
 use reprise_schema::{Disk, Engine, Header, ImageId, NamedImage, Note};
 use reprise_store::{ImageLock, Store};
@@ -27,7 +28,8 @@ pub struct Recorder<'a> {
 /// What to run.
 pub struct Run {
     pub snapshot: ImageId,
-    pub disk: Option<Disk>,
+    /// The first is the root disk.
+    pub disks: Vec<Disk>,
     pub job: Job,
     pub timeout: Option<Duration>,
     /// For people who read the trace.
@@ -40,11 +42,11 @@ impl Run {
     /// All that its trace will name.
     pub fn images(&self) -> Vec<ImageId> {
         let archives = self.job.archives.iter().map(|&(_, id)| id);
-        let disk = self.disk.iter().map(|disk| disk.image.hash);
+        let disks = self.disks.iter().map(|disk| disk.image.hash);
         [self.snapshot, self.kernel.hash]
             .into_iter()
             .chain(archives)
-            .chain(disk)
+            .chain(disks)
             .collect()
     }
 
@@ -64,19 +66,15 @@ impl Run {
         })?;
         Ok((
             snapshot,
-            Attachments::open(
-                store,
-                &self.job.description,
-                self.disk.as_ref(),
-                &self.archives(),
-            )?,
+            Attachments::open(store, &self.job.description, &self.disks, &self.archives())?,
         ))
     }
 }
 
 impl<'a> Recorder<'a> {
-    /// The `emu` engine.
-    pub fn emulated(store: &'a Store, profile: Profile, backend: Backend) -> Self {
+    /// The `emu` engine, whose traces replay on any host.
+    pub fn emulated(store: &'a Store, mut profile: Profile, backend: Backend) -> Self {
+        profile.float.transcendentals = Transcendentals::Portable;
         let emulated = profile.clone();
         let new_cpu =
             Box::new(move || Ok(Box::new(Emulator::new(emulated.clone(), backend)?) as _));
@@ -134,7 +132,7 @@ impl<'a> Recorder<'a> {
             command: run.command,
             started: live::wall_clock(),
             recorder: concat!("reprise ", env!("CARGO_PKG_VERSION")).into(),
-            disk: run.disk,
+            disks: run.disks,
             pack: None,
             kernel_slide: snapshot.kernel_slide,
             part: 0,

@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
+use libc::SIGPWR;
 use reprise_pc::Machine;
 use reprise_pc::abi::{Message, Stream};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
@@ -31,6 +32,7 @@ struct Pending {
     /// Whole messages, which need no room.
     control: VecDeque<Vec<u8>>,
     interrupted: bool,
+    power_pressed: bool,
     abandoned: bool,
 }
 
@@ -171,9 +173,9 @@ impl Streams {
     }
 
     /// From now on SIGINT, SIGTERM and SIGHUP end the recording cleanly, and a second one ends the
-    /// process.
+    /// process. SIGPWR presses the guest's power button.
     pub fn watch_signals(&self) -> io::Result<()> {
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?;
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH, SIGPWR])?;
         let mailbox = Arc::clone(&self.mailbox);
         thread::spawn(move || {
             for signal in &mut signals {
@@ -189,6 +191,7 @@ impl Streams {
                         );
                     }
                     (SIGWINCH, None) => {}
+                    (SIGPWR, _) => pending.power_pressed = true,
                     _ if pending.interrupted => {
                         drop(signal_hook::low_level::emulate_default_handler(signal))
                     }
@@ -269,6 +272,14 @@ impl Streams {
             [] => self.console_tail.iter().copied().collect(),
             reason => reason.into(),
         }
+    }
+
+    pub(crate) fn has_power_press(&self) -> bool {
+        self.mailbox.lock().power_pressed
+    }
+
+    pub(crate) fn take_power_press(&self) -> bool {
+        std::mem::take(&mut self.mailbox.lock().power_pressed)
     }
 
     pub(crate) fn interrupted(&self) -> bool {

@@ -17,6 +17,8 @@ use crate::waker::Waker;
 /// The longest wait between landmarks, in nanoseconds. A running guest must log something each
 /// second.
 const LONGEST_WAIT: u64 = 800_000_000;
+/// How long the guest runs on one reading of the host's clock before it may ask for another.
+const FRESH: Duration = Duration::from_millis(1);
 const HLT: u8 = 0xf4;
 
 /// The recorder's extra state for a CPU that cannot count instructions.
@@ -30,6 +32,8 @@ pub(crate) struct UncountedCpu {
     anchored: bool,
     /// Its last run was to stop when interruptible.
     awaited_window: bool,
+    /// When the guest's clock goes stale, once it has run since that was raised.
+    stale: Option<Instant>,
 }
 
 /// What the recorder wants of the CPU's next run. Times are nanoseconds since the start.
@@ -60,6 +64,7 @@ impl UncountedCpu {
             next_landmark: 0,
             anchored: false,
             awaited_window: false,
+            stale: None,
         })
     }
 
@@ -108,6 +113,10 @@ impl UncountedCpu {
         Ok(witnesses.or(is_needed.then(Vec::new)))
     }
 
+    pub fn clock_raised(&mut self) {
+        self.stale = None;
+    }
+
     /// A landmark was begun and finished at these times.
     pub fn described(&mut self, begun: u64, finished: u64) {
         let cost = finished - begun;
@@ -132,10 +141,12 @@ impl UncountedCpu {
         let now = Instant::now();
         let instant = |time: u64| now + Duration::from_nanos(time.saturating_sub(request.now));
         let [at, for_input] = times.map(instant);
+        let stale = *self.stale.get_or_insert(now + FRESH);
         self.pacer.arm(StopTimes {
             at,
             for_input,
             first_kick: instant(self.next_landmark),
+            stale: machine.model().fine_clock.then_some(stale),
         });
         Until {
             interruptible,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use reprise_net::{Config, NetError, Network};
+use reprise_pc::Machine;
 use reprise_schema::{Ending, Tally};
 
 use crate::{Extent, Streams, Undelivered};
@@ -14,41 +15,48 @@ pub struct Progress<'a> {
     pub part: u32,
 }
 
-/// The host's side of a live run: its streams and its network.
+/// The host's side of a live run: its streams and its networks.
 pub struct World {
     pub(crate) streams: Streams,
-    pub(crate) network: Option<Network>,
+    /// One for each of the guest's cards, as far as they are connected.
+    pub(crate) networks: Vec<Network>,
     pub(crate) watcher: Box<dyn FnMut(&Progress)>,
     /// What ended the wait for the last output to be read.
     pub(crate) unread: Option<Ending>,
 }
 
 impl World {
-    pub fn new(streams: Streams, mut network: Network) -> Self {
-        let waker = Arc::clone(streams.waker());
+    pub fn new(streams: Streams, network: Network) -> Self {
+        Self::without_network(streams).and_network(network)
+    }
+
+    /// Connects the guest's next card.
+    pub fn and_network(mut self, mut network: Network) -> Self {
+        let waker = Arc::clone(self.streams.waker());
         network.start(Arc::new(move || waker.wake()));
-        Self {
-            network: Some(network),
-            ..Self::without_network(streams)
-        }
+        self.networks.push(network);
+        self
     }
 
     /// A world with no network at all.
     pub(crate) fn without_network(streams: Streams) -> Self {
         Self {
             streams,
-            network: None,
+            networks: Vec::new(),
             watcher: Box::new(|_| {}),
             unread: None,
         }
     }
 
-    pub(crate) fn has_frame(&self) -> bool {
-        self.network.as_ref().is_some_and(Network::has_frame)
+    /// A card that has a frame waiting and room for it. Those after `last` come first.
+    pub(crate) fn ready_card(&self, machine: &Machine, last: u8) -> Option<u8> {
+        let cards = (0..u8::MAX).zip(&self.networks);
+        let ready = cards.filter(|&(card, it)| it.has_frame() && machine.packet_room(card) > 0);
+        ready.map(|(card, _)| card).min_by_key(|&card| card <= last)
     }
 
     pub(crate) fn is_reachable(&self) -> bool {
-        self.network.as_ref().is_some_and(Network::is_reachable)
+        self.networks.iter().any(Network::is_reachable)
     }
 
     /// A world whose network leads nowhere.

@@ -10,7 +10,7 @@ use reprise_store::Store;
 use crate::{Origin, ReplayError, Spacing};
 
 /// Changes with anything that a checkpoint holds.
-const FORMAT: u16 = 1;
+const FORMAT: u16 = 2;
 
 /// A trace's index, as the store knows it.
 #[derive(Clone)]

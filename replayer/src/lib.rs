@@ -48,7 +48,7 @@ use origin::Origin;
 pub use pace::{Spacing, now as cpu_time};
 use reprise_base::{Exceeded, limit};
 use reprise_emulator::Emulator;
-pub use reprise_emulator::{Backend, hooks};
+pub use reprise_emulator::{Backend, hooks, vex};
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::CpuError;
 use reprise_pc::model::ModelError;

@@ -2,7 +2,7 @@
 
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::cpu::{Cpu, CpuError, CpuState};
-use reprise_pc::{VirtAddr, clock};
+use reprise_pc::{Arrivals, VirtAddr, clock};
 use reprise_schema::{
     Action, Ending, Engine, Entries, Entry, EntryPosition, Event, Kind, Moment, Tally,
 };
@@ -187,7 +187,7 @@ impl<'a> Log<'a> {
         }))
     }
 
-    pub fn pass_alarm(&mut self, machine: &Machine) -> Result<(), Abort> {
+    pub fn pass_alarm(&mut self, machine: &mut Machine) -> Result<(), Abort> {
         let rung = Kind::Alarm {
             ticks: clock::ticks(&machine.ram),
         };
@@ -195,6 +195,7 @@ impl<'a> Log<'a> {
             .next
             .take_if(|(event, _)| event.kind == rung)
             .ok_or(Difference::Alarm)?;
+        machine.answer_alarm(event.time);
         self.tally.add(&event);
         self.alarm.set(clock::ALARM_OFF);
         Ok(())
@@ -246,6 +247,8 @@ impl<'a> Log<'a> {
 
         let Action::Advance {
             wake,
+            power_button,
+            card,
             vector: recorded,
         } = moment.action
         else {
@@ -254,7 +257,15 @@ impl<'a> Log<'a> {
         if !machine.cpu.interruptible() {
             return Err(Difference::Uninterruptible.into());
         }
-        match machine.advance(time, wake, &moment.packets, &moment.peers)? {
+        if power_button {
+            machine.press_power_button();
+        }
+        let arrivals = Arrivals {
+            card,
+            packets: &moment.packets,
+            peers: &moment.peers,
+        };
+        match machine.advance(time, wake, arrivals)? {
             replayed if replayed == recorded => Ok(()),
             replayed => Err(Difference::Interrupt { recorded, replayed }.into()),
         }

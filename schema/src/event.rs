@@ -87,6 +87,9 @@ pub enum Action {
     /// came.
     Advance {
         wake: bool,
+        power_button: bool,
+        /// The network card that gets the moment's packets.
+        card: u8,
         vector: Option<u8>,
     },
     Check,
@@ -108,6 +111,7 @@ pub enum Ending {
     Misuse,
     Rotated,
     Cut,
+    Panicked,
 }
 
 impl Ending {
@@ -133,6 +137,7 @@ impl fmt::Display for Ending {
             Self::Interrupted => "the recording was interrupted",
             Self::Misuse => "the guest misused a device",
             Self::Rotated => "the recording goes on in its next part",
+            Self::Panicked => "the guest's kernel panicked",
             Self::Cut => "the packed window ends",
         })
     }

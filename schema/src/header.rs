@@ -29,7 +29,7 @@ pub struct NamedImage {
     pub hash: ImageId,
 }
 
-/// The root disk: its image, and its capacity in bytes.
+/// A disk: its image, and its capacity in bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Disk {
     pub image: NamedImage,
@@ -63,7 +63,8 @@ pub struct Header {
     pub command: Vec<String>,
     pub started: u64,
     pub recorder: String,
-    pub disk: Option<Disk>,
+    /// The first is the root disk.
+    pub disks: Vec<Disk>,
     pub pack: Option<Pack>,
     pub kernel_slide: u64,
     pub part: u32,
@@ -91,7 +92,7 @@ impl Header {
         let named = self
             .archives
             .iter()
-            .chain(self.disk.as_ref().map(|disk| &disk.image));
+            .chain(self.disks.iter().map(|disk| &disk.image));
         let all = [self.snapshot, self.kernel.hash]
             .into_iter()
             .chain(named.map(|image| image.hash));

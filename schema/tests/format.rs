@@ -31,7 +31,12 @@ fn header() -> Header {
         command: vec!["sh".into(), "é".into()],
         started: 5,
         recorder: "test".into(),
-        disk: Some(Disk { image, size: 6 }),
+        disks: [6, 7]
+            .map(|size| Disk {
+                image: image.clone(),
+                size,
+            })
+            .into(),
         pack: None,
         kernel_slide: 7,
         part: 8,
@@ -104,8 +109,13 @@ fn moment(action: impl Strategy<Value = Action>) -> impl Strategy<Value = Kind> 
 
 /// A whole log, long enough in time to span several frames.
 fn log() -> impl Strategy<Value = Vec<Event>> {
-    let advance = (any::<bool>(), prop::option::of(1..=255u8))
-        .prop_map(|(wake, vector)| Action::Advance { wake, vector });
+    let advance =
+        (any::<bool>(), prop::option::of(1..=255u8)).prop_map(|(wake, vector)| Action::Advance {
+            wake,
+            power_button: vector.is_some_and(|it| it % 2 == 0),
+            card: vector.unwrap_or(0) / 64,
+            vector,
+        });
     let kind = prop_oneof![
         any::<Vec<u8>>().prop_map(|bytes| Kind::Input {
             source: Source::Message,

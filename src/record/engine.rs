@@ -4,15 +4,20 @@
 //! kernel can be patched, and a short recording replays. That self-test runs once, and the store's
 //! cache keeps its result.
 
-use reprise_emulator::{Backend, host};
+use reprise_emulator::{Backend, HostTooOld, host};
 use reprise_guest::workloads;
 use reprise_kvm::KvmCpu;
+use reprise_pc::model::Level;
+use reprise_pc::profile::float::InUse;
 use reprise_recorder::{Guest, RecordError, Recorder};
 use reprise_schema::{Ending, Engine, ImageId};
 use reprise_store::Store;
 
 use super::trial::Trials;
 use crate::error::{Error, Result};
+
+pub(crate) const NO_AVX_ON_KVM: &str =
+    "no known rule matches what this CPU's XSAVE stores, so AVX on KVM would not replay";
 
 /// Which engine is to record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
@@ -34,6 +39,25 @@ impl EngineChoice {
             Engine::Kvm
         } else {
             Engine::Emu
+        }
+    }
+
+    /// The choice that remains if the guest must have this CPU.
+    pub(crate) fn for_cpu(self, cpu: Option<Level>) -> Result<Self> {
+        let Some(level) = cpu else { return Ok(self) };
+        if level > host::level() {
+            return Err(Error::Unavailable(HostTooOld(level).to_string()));
+        }
+        let in_use = host::measurement().profile.float.in_use;
+        if level == Level::V2 || in_use != InUse::Unknown || self.at_best() == Engine::Emu {
+            return Ok(self);
+        }
+        match self {
+            Self::Kvm => Err(Error::Unavailable(format!(
+                "cannot record an {level} guest on KVM: {NO_AVX_ON_KVM}. Use --engine emu, or a \
+                 guest with --cpu x86-64-v2"
+            ))),
+            _ => Ok(Self::Emu),
         }
     }
 
@@ -136,8 +160,9 @@ pub fn choose(
 
     // The verdict holds until the CPU, the host's kernel or this program changes.
     let host = format!(
-        "{:?} {:?} {} {}",
+        "{:?} {} {:?} {} {}",
         recorder.profile,
+        base.cpu,
         rustix::system::uname().release(),
         env!("CARGO_PKG_VERSION"),
         ImageId::of(workloads::PROGRAM),

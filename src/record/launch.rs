@@ -1,7 +1,9 @@
 //! Getting a guest ready to run: its images, its job, its engine and its snapshot.
 
+use reprise_emulator::host;
 use reprise_guest::rootfs::{Config, Rootfs};
 use reprise_guest::{HOST_NAME, Job, Protocol, Request, Root, System};
+use reprise_pc::model::Level;
 use reprise_recorder::{Base, Guest, Recorder, Run};
 use reprise_schema::{Disk, Engine, NamedImage};
 
@@ -43,6 +45,7 @@ impl Reprise<'_> {
         let store = &self.store;
         let machine = &options.machine;
         machine.engine.check()?;
+        machine.engine.for_cpu(machine.cpu)?;
         if let Some(name) = &machine.from {
             let (recorder, base) = self.prepared_guest(name, machine)?;
             let request = request(options, purpose, base.rootfs.as_ref(), base.agent)?;
@@ -60,10 +63,11 @@ impl Reprise<'_> {
         request.room = guest.memory + rootfs.as_ref().map_or(0, |disk| disk.size);
         let job = Job::assemble(store, &request)?;
 
-        let names = engine::recorder(store, Engine::Emu, self.backend).snapshot_names(&guest);
+        let names = [Engine::Emu, Engine::Kvm]
+            .map(|engine| engine::recorder(store, engine, self.backend).snapshot_names(&guest));
         before_boot(BootNeeds {
             engine: machine.engine.at_best(),
-            snapshot_names: names.into_iter().collect(),
+            snapshot_names: names.concat(),
         });
         let (recorder, base) = self.boot(&guest, machine)?;
         let base = Base { rootfs, ..base };
@@ -74,10 +78,12 @@ impl Reprise<'_> {
     pub(crate) fn guest(&self, machine: &MachineOptions) -> Result<Guest> {
         let kernel = machine.kernel.as_deref();
         let initrd = machine.initrd.as_deref();
+        let system = System::resolve(&self.store, kernel, initrd, self.progress)?;
         Ok(Guest {
-            system: System::resolve(&self.store, kernel, initrd, self.progress)?,
             memory: machine.memory.unwrap_or(Guest::DEFAULT_MEMORY),
             append: machine.append.join(" "),
+            cpu: machine.cpu,
+            ..Guest::new(system)
         })
     }
 
@@ -87,7 +93,13 @@ impl Reprise<'_> {
         guest: &Guest,
         machine: &MachineOptions,
     ) -> Result<(Recorder<'_>, Base)> {
-        let recorder = self.recorder(machine.engine, || Ok(guest.clone()))?;
+        let recorder = self.recorder(machine.engine, guest.cpu, || Ok(guest.clone()))?;
+        if guest.cpu.is_none() && recorder.highest_level() < host::level() {
+            (self.progress)(&format!(
+                "the guest's CPU is x86-64-v2, without AVX, because {}; for AVX, use --engine emu",
+                engine::NO_AVX_ON_KVM
+            ));
+        }
         let stored = recorder.stored_snapshot(guest).ok().flatten();
         let base = recorder.base(guest, machine.fresh, self.progress)?;
         let step = if stored == Some(base.snapshot) {
@@ -103,9 +115,17 @@ impl Reprise<'_> {
     fn recorder(
         &self,
         choice: EngineChoice,
+        cpu: Option<Level>,
         guest: impl FnOnce() -> Result<Guest>,
     ) -> Result<Recorder<'_>> {
-        let engine = engine::resolve(choice, &self.store, guest, self.progress)?;
+        let possible = choice.for_cpu(cpu)?;
+        if possible != choice {
+            (self.progress)(&format!(
+                "running on the emu engine: {}",
+                engine::NO_AVX_ON_KVM
+            ));
+        }
+        let engine = engine::resolve(possible, &self.store, guest, self.progress)?;
         Ok(engine::recorder(&self.store, engine, self.backend))
     }
 
@@ -118,7 +138,9 @@ impl Reprise<'_> {
         };
         tracing::info!(name, snapshot = %base.snapshot, "starting from a prepared guest");
         let recorder = match machine.engine {
-            choice if base.shimmed => self.recorder(choice, || self.guest(machine))?,
+            choice if base.shimmed => {
+                self.recorder(choice, Some(base.cpu), || self.guest(machine))?
+            }
             EngineChoice::Kvm => {
                 return Err(Error::Unavailable(format!(
                     "the kernel of {name} cannot be recorded on KVM; use --engine emu"
@@ -157,7 +179,7 @@ impl<'a> Launch<'a> {
         let words = request.command.iter();
         let run = Run {
             snapshot: base.snapshot,
-            disk,
+            disks: disk.into_iter().collect(),
             job,
             timeout: options.timeout,
             kernel: base.kernel.clone(),

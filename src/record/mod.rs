@@ -25,7 +25,7 @@ pub use engine::EngineChoice;
 pub use launch::BootNeeds;
 pub use network::NetworkOptions;
 pub(crate) use options::check_hostname;
-pub use options::{Labels, MachineOptions, RecordOptions, RunOptions};
+pub use options::{CpuLevel, Labels, MachineOptions, RecordOptions, RunOptions};
 pub(crate) use prepare::Prepared;
 use reprise_net::{Network, Publish};
 use reprise_recorder::{

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use reprise_guest::{CopySpec, Terminal};
+pub use reprise_pc::model::Level as CpuLevel;
 use reprise_recorder::SaveOptions;
 use reprise_schema::{Engine, Note, Trace, TraceError};
 
@@ -69,6 +70,8 @@ pub struct MachineOptions {
     pub memory: Option<u64>,
     /// Boot anew, so that the kernel is at another address in this run and the later ones.
     pub fresh: bool,
+    /// The default is the highest level that the engine can record on this host.
+    pub cpu: Option<CpuLevel>,
     pub engine: EngineChoice,
 }
 
@@ -137,9 +140,10 @@ impl RunOptions {
         let shapes_machine = machine.files().next().is_some()
             || !machine.append.is_empty()
             || machine.memory.is_some()
+            || machine.cpu.is_some()
             || machine.fresh;
         if machine.from.is_some() && shapes_machine {
-            let why = "it cannot be used with rootfs, kernel, initrd, append, memory or fresh";
+            let why = "it cannot be used with rootfs, kernel, initrd, append, memory, cpu or fresh";
             return Err(invalid("from", why));
         }
         Ok(())

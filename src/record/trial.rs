@@ -85,7 +85,7 @@ impl Trials<'_> {
     fn run_of(&self, job: Job) -> Result<Run> {
         Ok(Run {
             snapshot: self.base.snapshot,
-            disk: Some(workloads::disk(self.recorder.store)?),
+            disks: vec![workloads::disk(self.recorder.store)?],
             job,
             timeout: Some(TIMEOUT),
             kernel: self.base.kernel.clone(),

@@ -6,7 +6,7 @@ use reprise_schema::Trace;
 use reprise_store::Store;
 
 use crate::support::cli::User;
-use crate::support::guests::tiny_kernel;
+use crate::support::guests::{misuse_card, tiny_kernel};
 use crate::support::library::default_guest;
 use crate::support::project;
 
@@ -193,11 +193,8 @@ fn a_kernel_that_cannot_be_shimmed_says_why() {
 #[test]
 fn hostile_descriptors_end_the_run_and_the_trace_replays() {
     let user = User::new();
-    // Each moves one ring's table of descriptors out of RAM, behind the driver's back.
     for ring in [0, 1] {
-        let script = format!(
-            "echo before; devmem 0xd0000030 32 {ring}; devmem 0xd0000084 32 99; ping -c 9 10.0.2.2 >/dev/null"
-        );
+        let script = format!("echo before; {}", misuse_card(ring));
         let recorded = user
             .shell(&script)
             .expect(125)

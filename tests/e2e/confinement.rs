@@ -131,6 +131,16 @@ fn each_command_that_replays_is_confined() {
         "<pov><cbid>any</cbid><replay><write><data>x</data></write></replay></pov>",
     );
     let echo = decree::program("echo");
+    // A guest for CGC programs has an older CPU, and so a boot of its own.
+    user.run(&[
+        "cgc",
+        "poll",
+        "--engine=emu",
+        "--cb",
+        &echo,
+        "--xml=poll.xml",
+    ])
+    .expect(0);
     for (words, status) in [
         ("replay input.trace --checkpoints 0.001", 0),
         ("replay input.trace", 0),

@@ -60,7 +60,7 @@ fn a_root_disk_is_made_again() {
     });
     let cat = || user.record(&["--rootfs", "root.tar"], &["cat", "/line"]);
     let sound = cat().expect(0);
-    let disk = user.header().disk.unwrap().image.hash;
+    let disk = user.header().disks[0].image.hash;
     fs::copy(user.path("run.trace"), user.path("sound.trace")).unwrap();
 
     for cause in [Cause::Write, Cause::Decay] {

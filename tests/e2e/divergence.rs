@@ -109,6 +109,8 @@ fn each_kind_of_input_matters() {
         interrupt(PointKind::Retired, |_, moment| {
             moment.action = Action::Advance {
                 wake: false,
+                power_button: false,
+                card: 0,
                 vector: Some(99),
             }
         }),

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::kernel_integrity::{share_bare_pack, stack, vet, violations};
 use crate::support::cli::User;
+use crate::support::guests::misuse_card;
 use crate::support::kernels::{KERNELS, Unpacked};
 
 /// The status of `record` when the machine stops before the command does.
@@ -212,9 +213,8 @@ fn an_ending_that_nothing_explains_is_an_alert() {
         ["triple-fault", "violations!did_triple+0x0"]
     );
 
-    // This moves the network card's table of descriptors out of RAM.
-    let misuse = "devmem 0xd0000030 32 1; devmem 0xd0000084 32 99; ping -c 9 10.0.2.2";
-    let [end] = findings(&record(kernel, misuse, STOPPED), ["abnormal-end"], 1);
+    let misuse = misuse_card(1);
+    let [end] = findings(&record(kernel, &misuse, STOPPED), ["abnormal-end"], 1);
     assert_eq!(end["ending"], "misuse");
 }
 

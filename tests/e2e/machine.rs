@@ -1,6 +1,7 @@
 //! The machine as data: what a model says is what its guest finds, and what a replay builds.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
 use reprise_emulator::{Backend, host};
 use reprise_guest::workloads;
@@ -32,9 +33,7 @@ fn a_trace_whose_machine_cannot_be_built_is_refused() {
     let user = User::new();
     user.record(&[], &["true"]).expect(0);
     let header = Trace::open(&user.path("run.trace")).unwrap().header;
-    assert_eq!(Model::of_trace(&header).unwrap(), Model::current());
-
-    let mut moved = Model::current();
+    let mut moved = Model::of_trace(&header).unwrap();
     moved.devices[0].line = 9;
     for (model, cause) in [
         (Vec::new(), "description is malformed: it is missing"),
@@ -48,6 +47,42 @@ fn a_trace_whose_machine_cannot_be_built_is_refused() {
         Writer::new(File::create(user.path("odd.trace")).unwrap(), &header).unwrap();
         user.run(&["replay", "odd.trace"]).expect(2).says(cause);
     }
+}
+
+#[test]
+fn a_program_for_x86_64_v3_runs_unless_the_cpu_is_older() {
+    let user = User::new();
+    std::fs::write(user.path("workloads"), workloads::PROGRAM).unwrap();
+    std::fs::set_permissions(user.path("workloads"), Permissions::from_mode(0o755)).unwrap();
+    let script = "/workloads 5 avx rdtsc; grep -wo 'avx2\\|fma\\|rdtscp' /proc/cpuinfo";
+    for (flags, level, features) in [
+        (&[][..], "x86-64-v3", "rdtscp\nfma\navx2\n"),
+        (&["--cpu", "x86-64-v2"], "x86-64-v2", "refused\nrdtscp\n"),
+    ] {
+        let flags = [flags, &["--copy", "workloads:/workloads"]].concat();
+        let output = user.record(&flags, &["sh", "-c", script]).expect(0).text();
+        assert!(output.ends_with(features), "{output}");
+        assert_eq!(
+            output.contains("with AVX"),
+            level == "x86-64-v3",
+            "{output}"
+        );
+        assert_eq!(
+            user.run(&["info", "--json", "run.trace"]).json()["cpu"],
+            level
+        );
+        assert_eq!(user.run(&["replay", "run.trace"]).expect(0).text(), output);
+    }
+}
+
+#[test]
+fn the_kernel_chooses_its_own_mitigations() {
+    let script = "cat /sys/devices/system/cpu/vulnerabilities/spectre_v2";
+    let chosen = User::new()
+        .record(&[], &["sh", "-c", script])
+        .expect(0)
+        .text();
+    assert!(chosen.starts_with("Mitigation: Retpolines"), "{chosen}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use reprise_emulator::{Backend, host};
+use reprise_guest::workloads::own_job;
 use reprise_kvm::KvmCpu;
 use reprise_pc::cpu::Vendor;
 use reprise_pc::profile::Profile;
@@ -17,12 +18,13 @@ use xtask::rig::Rig;
 use crate::support::cli::{HOME, REPRISE, User};
 use crate::support::library::{self, Order};
 use crate::support::{guests, lasting, text};
-use crate::{cgc_throw, samples, serving, workloads};
+use crate::{cgc_throw, clock, samples, serving, workloads};
 
 /// What a user does first, a recording that must warn of itself, and a user who may not open KVM.
 const AS_A_USER: &str = "
     ./reprise record -v -o run.trace -- sh -c 'head -c 16 /dev/urandom | od -x; date; sleep 1' >run.out 2>run.err
     ./reprise doctor --json >doctor.json
+    ./reprise replay portable.pack >portable.out 2>portable.err
     ./reprise record -o long.trace --copy hidden:/hidden -- sh -c '/hidden; sleep 600' 2>long.err &
     until grep -q 'does not replay' long.err || ! kill -0 $!; do sleep 1; done; kill $!; wait
     mkdir -p /etc; echo 'nobody:x:65534:65534::/:/bin/sh' >/etc/passwd; chmod 600 /dev/kvm; chmod 755 / .; chmod 1777 /tmp
@@ -77,14 +79,19 @@ fn share(rig: Rig) -> workloads::Share {
 }
 
 /// Records the workloads and more in a rig, from a store with no snapshot. Returns its folder.
-fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
+fn record_in(rig: Rig, more: &[Order], files: &[&Path], script: &str) -> PathBuf {
     let folder = lasting(&format!("{rig:?}").to_lowercase());
     fs::remove_dir_all(&folder).unwrap();
     let ours = Store::at(&*HOME);
     let theirs = Store::at(folder.join("store"));
+    let vectors = own_job(&ours, "30 avx rdtsc").unwrap();
     let orders = [
         workloads::orders(&ours, share(rig)),
-        vec![serving::order(&ours, 8)],
+        vec![
+            serving::order(&ours, 8),
+            Order::new("vectors".into(), vectors),
+            clock::calibration(&ours),
+        ],
         more.into(),
     ]
     .concat();
@@ -105,6 +112,9 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     }
     for image in orders.iter().flat_map(Order::images) {
         theirs.put(&ours.get(image).unwrap()).unwrap();
+    }
+    for file in files {
+        fs::copy(file, folder.join(file.file_name().unwrap())).unwrap();
     }
     cgc_throw::stage_bouts(&folder);
     fs::copy(guests::program("hidden"), folder.join("hidden")).unwrap();
@@ -138,6 +148,10 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
         .unwrap();
     assert_eq!(output.status, 0, "{}", output.text);
     serving::check(&theirs, &folder);
+    clock::check_calibration(&folder);
+    let replayer = &mut Replayer::new(&theirs, Backend::Jit);
+    let (_, output) = library::verify(replayer, &folder, "vectors").unwrap();
+    assert!(output.contains("with AVX"), "{output}");
     cgc_throw::check_bouts(&theirs, &folder);
     folder
 }
@@ -184,14 +198,34 @@ fn check_tiny_guest(folder: &Path, sample: &str) {
         .says("kernel address");
 }
 
+/// Records on `emu` what the rig's CPU computes otherwise. Returns what the guest printed.
+fn pack_transcendentals(user: &User) -> String {
+    let store = Store::at(&*HOME);
+    let recorder = Recorder::emulated(&store, host::measurement().profile.clone(), Backend::Jit);
+    let job = own_job(&store, "2000 transcendentals").unwrap();
+    Order::new("portable".into(), job).record(&recorder, &user.path(""));
+    user.run(&["pack", "portable.trace", "-o", "portable.pack"])
+        .expect(0);
+    fs::read_to_string(user.path("portable.out")).unwrap()
+}
+
 #[test]
 fn what_kvm_intel_records_replays() {
-    let folder = record_in(Rig::Intel, &tiny_orders(), AS_A_USER);
+    let user = User::new();
+    let computed = pack_transcendentals(&user);
+    let pack = user.path("portable.pack");
+    let folder = record_in(Rig::Intel, &tiny_orders(), &[&pack], AS_A_USER);
     let store = Store::at(folder.join("store"));
     let read = |name| text(&fs::read(folder.join(name)).unwrap());
     let misses = workloads::misses(&store, &folder, share(Rig::Intel), true);
     assert!(misses.is_empty(), "{}", misses.join("\n"));
     check_tiny_guest(&folder, "kvm-intel");
+    assert_eq!(read("portable.out"), computed, "{}", read("portable.err"));
+    assert!(
+        read("portable.err").contains("verified"),
+        "{}",
+        read("portable.err")
+    );
 
     assert!(
         read("run.err").contains("running on the kvm engine"),
@@ -262,16 +296,19 @@ fn what_kvm_amd_records_replays() {
         snapshot: Some(booted.unwrap()),
         ..Order::script(&ours, "from-emu", "date")
     };
+    let laps = clock::order(&ours, clock::MILLISECONDS_5);
     let refused = "./reprise record --engine kvm -o refused.trace true 2>refused.err; [ $? = 125 ]";
     let folder = record_in(
         Rig::Amd,
-        &[tiny_orders(), vec![rdrand, from_emu]].concat(),
+        &[tiny_orders(), vec![rdrand, from_emu, laps]].concat(),
+        &[],
         refused,
     );
     let store = Store::at(folder.join("store"));
     let misses = workloads::misses(&store, &folder, share(Rig::Amd), true);
     assert!(misses.is_empty(), "{}", misses.join("\n"));
     check_tiny_guest(&folder, "kvm-amd");
+    clock::check_on_kvm(&store, &folder);
     library::verify(
         &mut Replayer::new(&store, Backend::Jit),
         &folder,

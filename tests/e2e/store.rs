@@ -25,6 +25,7 @@ fn contents(user: &User) -> Vec<String> {
 /// Stores a prepared guest whose snapshot is no more than its magic number.
 fn prepare(store: &Store, name: &str, image: ImageId) {
     let guest = Base {
+        cpu: Default::default(),
         agent: Default::default(),
         snapshot: store
             .put(&[b"\x89RPRSNAP", name.as_bytes()].concat())

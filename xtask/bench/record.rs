@@ -38,11 +38,7 @@ fn main() -> Result<()> {
     };
 
     let system = System::stored(&store)?.context("the store is empty")?;
-    let guest = Guest {
-        system,
-        memory: Guest::DEFAULT_MEMORY,
-        append: String::new(),
-    };
+    let guest = Guest::new(system);
     let command = ["sh", "-c", script];
     let copies = copies
         .iter()
@@ -50,7 +46,7 @@ fn main() -> Result<()> {
         .collect::<Result<_, _>>()?;
     let run = Run {
         snapshot: recorder.snapshot(&guest, &|_| {})?,
-        disk: None,
+        disks: Vec::new(),
         job: Job::assemble(
             &store,
             &Request {

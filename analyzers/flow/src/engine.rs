@@ -21,7 +21,7 @@ use crate::flags::FlagLabel;
 use crate::label::{Label, Lookup};
 use crate::offsets::OffsetLabel;
 use crate::pieces;
-use crate::row::{Lanes, Row, WIDTH, each};
+use crate::row::{Lanes, Row, WIDTH, each, rows_of};
 use crate::rules::op::*;
 use crate::rules::program::{Kind, Move, Program};
 use crate::rules::{Bulk, Lookups, Reach, Rule, StepFilter};
@@ -166,7 +166,7 @@ impl<L: Label> Engine<L> {
                 jumps(steps.len() - ahead.len() - 1, labels);
             }
         }
-        let vectors = (state.labelled >> VECTORS.row()) as u16;
+        let vectors = (state.labelled >> VECTORS.row()) as u32;
         let others = state.labelled ^ u64::from(vectors) << VECTORS.row();
         let filter = &state.shadow.filter;
         filter.mark_vectors(vectors);
@@ -219,25 +219,27 @@ impl<L: Label> State<L> {
         } else {
             (load, rule.load)
         };
-        let loaded = if lanes == 0 {
-            0
-        } else {
-            self.shadow.marks().get(from) & lanes
-        };
-        let uses_labels = loaded != 0 || self.labelled & rule.touches != 0;
-        self.shadow
-            .load(from, loaded, &mut self.rows[usize::from(LOADED.row())]);
+        let mut uses_labels = self.labelled & rule.touches != 0;
         let address = if self.labelled & rule.address_registers != 0 {
             self.address(rule)
         } else {
             L::NONE
         };
-        if !address.is_none() {
-            let row = &mut self.rows[usize::from(LOADED.row())];
-            each(lanes, |lane| {
-                row.labels[lane] = row.get(lane).loaded_through(address, &mut self.table)
-            });
-            row.lanes |= lanes;
+        for (index, lanes) in rows_of(lanes) {
+            let from = from.wrapping_add((WIDTH * index) as u64);
+            let loaded = match lanes {
+                0 => 0,
+                _ => self.shadow.marked(from, lanes),
+            };
+            uses_labels |= loaded != 0;
+            let row = &mut self.rows[usize::from(LOADED.row()) + index];
+            self.shadow.load(from, loaded, row);
+            if !address.is_none() {
+                each(lanes, |lane| {
+                    row.labels[lane] = row.get(lane).loaded_through(address, &mut self.table)
+                });
+                row.lanes |= lanes;
+            }
         }
         let is_quiet =
             rule.needs_flags != Some(true) && rule.touches & FLAGS.bit() != 0 && !needs_flags();
@@ -247,9 +249,12 @@ impl<L: Label> State<L> {
         }
         self.run(&rule.programs[usize::from(is_quiet)]);
         if rule.store != 0 {
-            self.spread(STORED.row(), rule.store, self.store_label(address));
-            self.shadow
-                .store(store, rule.store, &self.rows[usize::from(STORED.row())]);
+            for (index, lanes) in rows_of(rule.store) {
+                let row = STORED.row() + index as u8;
+                self.spread(row, lanes, self.store_label(address));
+                let to = store + (WIDTH * index) as u64;
+                self.shadow.store(to, lanes, &self.rows[usize::from(row)]);
+            }
         }
         uses_labels
     }

@@ -1,4 +1,4 @@
-//! The labels of one register, or of as many bytes on their way to or from memory.
+//! The labels of an XMM register, or of as many bytes on their way to or from memory.
 
 use crate::label::Label;
 
@@ -6,6 +6,16 @@ pub const WIDTH: usize = 16;
 
 /// A bit for each byte of a row.
 pub type Lanes = u16;
+
+/// A bit for each byte of one load or store, which fills at most two rows.
+pub type AccessLanes = u32;
+
+/// The index of each row that an access fills, and its lanes there.
+#[inline(always)]
+pub fn rows_of(lanes: AccessLanes) -> impl Iterator<Item = (usize, Lanes)> {
+    let count = 1 + usize::from(lanes >> WIDTH != 0);
+    (0..count).map(move |index| (index, (lanes >> (WIDTH * index)) as Lanes))
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Row<L> {

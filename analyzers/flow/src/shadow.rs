@@ -59,6 +59,12 @@ impl<L: Label> Shadow<L> {
         self.filter.marks()
     }
 
+    /// Those of these lanes that have labels.
+    #[inline(always)]
+    pub(crate) fn marked(&self, address: u64, lanes: Lanes) -> Lanes {
+        self.marks().get(address) as Lanes & lanes
+    }
+
     /// `lanes` must all have labels.
     #[inline(always)]
     pub(crate) fn load(&self, address: u64, lanes: Lanes, row: &mut Row<L>) {
@@ -90,7 +96,7 @@ impl<L: Label> Shadow<L> {
             }
         }
         let marks = self.marks();
-        marks.flip(address, marks.get(address) & lanes ^ labelled);
+        marks.flip(address, (self.marked(address, lanes) ^ labelled).into());
     }
 
     #[cold]
@@ -130,7 +136,7 @@ impl<L: Label> Shadow<L> {
     /// The label of one byte.
     pub fn at(&self, address: u64) -> L {
         let mut row = Row::default();
-        self.load(address, self.marks().get(address) & 1, &mut row);
+        self.load(address, self.marked(address, 1), &mut row);
         row.get(0)
     }
 
@@ -138,7 +144,7 @@ impl<L: Label> Shadow<L> {
         let mut labels = Vec::with_capacity(length + WIDTH);
         let mut row = Row::default();
         for (address, lanes) in Self::rows(address, length) {
-            self.load(address, self.marks().get(address) & lanes, &mut row);
+            self.load(address, self.marked(address, lanes), &mut row);
             labels.extend(row.all());
         }
         labels.truncate(length);
@@ -163,8 +169,9 @@ impl<L: Label> Shadow<L> {
         }
         let marks = self.marks();
         if marks.any(address, length) {
-            Self::rows(address, length)
-                .for_each(|(address, lanes)| marks.flip(address, marks.get(address) & lanes));
+            for (address, lanes) in Self::rows(address, length) {
+                marks.flip(address, self.marked(address, lanes).into());
+            }
         }
     }
 }

@@ -21,7 +21,7 @@ pub enum AgentError {
     #[error(
         "the guest's kernel cannot drive the {device}: {cause}; use the default kernel, build \
          this one with \
-         CONFIG_VIRTIO_MMIO and {options}, or put its modules in /lib/modules or in \
+         CONFIG_VIRTIO_PCI and {options}, or put its modules in /lib/modules or in \
          ../lib/modules from its folder"
     )]
     Driver {

@@ -12,21 +12,24 @@ use super::modules::Modules;
 /// Where each release has a folder. The second is for a host whose /usr is not merged.
 const MODULE_FOLDERS: [&str; 2] = ["usr/lib/modules", "lib/modules"];
 
-/// The machine's drivers, and what to say of a kernel without each. Red Hat's have no virtio-mmio.
-const DRIVERS: [(&str, &str); 4] = [
+/// The machine's drivers, where any one of a list will do, and what to say of a kernel with none.
+const DRIVERS: [(&[&str], &str); 4] = [
     (
-        "virtio_mmio",
-        "CONFIG_VIRTIO_MMIO, so a guest can have no network and no root disk",
+        &["virtio_pci", "virtio_mmio"],
+        "CONFIG_VIRTIO_PCI, so a guest can have no network and no root disk",
     ),
     (
-        "virtio_net",
+        &["virtio_net"],
         "CONFIG_VIRTIO_NET, so a guest can have no network",
     ),
     (
-        "virtio_blk",
+        &["virtio_blk"],
         "CONFIG_VIRTIO_BLK, so a guest can have no root disk",
     ),
-    ("ext4", "CONFIG_EXT4_FS, so a guest can have no root disk"),
+    (
+        &["ext4"],
+        "CONFIG_EXT4_FS, so a guest can have no root disk",
+    ),
 ];
 /// Where a 32-bit program's system calls enter the kernel.
 const ENTRY_32_BIT: &str = "entry_SYSCALL_compat";
@@ -113,8 +116,8 @@ impl Candidate {
         let mut lacks = Vec::new();
         // Without that list, a driver that is no module may still be built in.
         if let Ok(built_in) = fs::read_to_string(self.folder.join("modules.builtin")) {
-            for (driver, lack) in DRIVERS {
-                if !modules.provide(driver, &built_in) {
+            for (drivers, lack) in DRIVERS {
+                if !drivers.iter().any(|it| modules.provide(it, &built_in)) {
                     lacks.push(lack);
                 }
             }
@@ -186,13 +189,13 @@ mod tests {
     #[test]
     fn a_kernel_without_a_driver_comes_last() {
         let host = Host::with(&["5.14.0-el9", "6.1.0"]);
-        let without_mmio = ALL_BUILT_IN.replace("virtio_mmio", "virtio_pci");
-        fs::write(host.path("5.14.0-el9", "modules.builtin"), without_mmio).unwrap();
+        let without_bus = ALL_BUILT_IN.replace("virtio_mmio", "virtio_vdpa");
+        fs::write(host.path("5.14.0-el9", "modules.builtin"), without_bus).unwrap();
         assert_eq!(host.choose("5.14.0-el9").unwrap().release, "6.1.0");
 
         fs::remove_dir_all(host.path("6.1.0", "")).unwrap();
         let lacks = host.choose("5.14.0-el9").unwrap().lacks;
-        assert!(matches!(lacks[..], [lack] if lack.starts_with("CONFIG_VIRTIO_MMIO")));
+        assert!(matches!(lacks[..], [lack] if lack.starts_with("CONFIG_VIRTIO_PCI")));
     }
 
     #[test]

@@ -150,15 +150,19 @@ impl System {
         let load = |id| store.get(id);
         let initrd = self.initrd.map(load).transpose()?;
         let busybox = self.busybox.map(load).transpose()?;
-        let modules =
-            postcard::from_bytes(&load(self.modules)?).map_err(|_| StoreError::Damaged {
-                path: store.path(self.modules),
-            })?;
         Ok(initramfs::build(
             initrd.as_deref(),
             busybox.as_deref(),
-            &modules,
+            &self.modules(store)?,
         ))
+    }
+
+    /// The drivers that the agent loads.
+    pub fn modules(&self, store: &Store) -> Result<Modules, GuestError> {
+        let damaged = |_| StoreError::Damaged {
+            path: store.path(self.modules),
+        };
+        Ok(postcard::from_bytes(&store.get(self.modules)?).map_err(damaged)?)
     }
 }
 

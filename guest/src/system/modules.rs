@@ -15,7 +15,8 @@ use crate::GuestError;
 use crate::description::Module;
 
 /// ext4 asks for its checksum by name, so it does not list that among what it depends on.
-const WANTED: [&str; 5] = [
+const WANTED: [&str; 6] = [
+    "virtio_pci",
     "virtio_mmio",
     "virtio_net",
     "virtio_blk",

@@ -24,6 +24,7 @@ mod runtime;
 #[path = "../../agent/src/runtime/symbols.rs"]
 mod symbols;
 mod time;
+mod vectors;
 mod work;
 
 use linux::{Child, Result};
@@ -31,9 +32,10 @@ use syscalls::Errno;
 
 type Workload = fn(usize) -> Result;
 
-const WORKLOADS: [(&str, Workload); 17] = [
+const WORKLOADS: [(&str, Workload); 20] = [
     ("32-bit", compat::run),
     ("arithmetic", work::arithmetic),
+    ("avx", vectors::avx),
     ("counter", loops::counter),
     ("disk", devices::disk),
     ("fresh-pages", work::fresh_pages),
@@ -46,8 +48,10 @@ const WORKLOADS: [(&str, Workload); 17] = [
     ("rewrite", memory::rewrite),
     ("signals", loops::signals),
     ("sse", loops::sse),
+    ("stopwatch", time::stopwatch),
     ("string-faults", memory::string_faults),
     ("system-calls", work::system_calls),
+    ("transcendentals", vectors::transcendentals),
     ("x87", loops::x87),
 ];
 

@@ -16,8 +16,8 @@ use object::Endianness;
 use object::elf::{self, ProgramFlags};
 use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader};
 
-use reprise_pc::cpu::bits::{gpr, pte, seg};
-use reprise_pc::cpu::{Cpu, CpuState, paging};
+use reprise_pc::cpu::bits::{gpr, pte, seg, xcr0};
+use reprise_pc::cpu::{Cpu, CpuState, paging, xsave};
 use reprise_pc::{PAGE_SIZE, PhysAddr, Ram};
 use reprise_replayer::{At, Goal, Replayer, Verdict};
 use reprise_schema::Trace;
@@ -227,10 +227,12 @@ fn segments(cpu: &CpuState, ram: &Ram) -> (Vec<ProgramHeader>, bool) {
     (segments, is_whole)
 }
 
-/// The registers, as Linux puts them in a process's core: `elf_prstatus` and the FXSAVE image.
+/// The registers, as Linux puts them in a process's core: `elf_prstatus` and the saved FPU.
 fn notes(cpu: &CpuState) -> Vec<u8> {
     const PID: usize = 4;
     const REGISTERS: usize = 14;
+    /// Where Linux tells a debugger which components the area has.
+    const SAVED_XCR0: usize = 464;
     let general = [
         15,
         14,
@@ -266,24 +268,24 @@ fn notes(cpu: &CpuState) -> Vec<u8> {
         &[seg::DS, seg::ES, seg::FS, seg::GS].map(selector),
     ]
     .concat();
-    let mut status = [0; 42];
+    let mut status = [0u64; 42];
     status[PID] = 1;
     status[REGISTERS..][..registers.len()].copy_from_slice(&registers);
-    let mut float = [0; 64];
-    float[..cpu.fpu.words().len()].copy_from_slice(cpu.fpu.words());
+    let mut area = [0; xsave::SIZE];
+    xsave::write(&mut area, &cpu.fpu, xcr0::ALL);
+    area[SAVED_XCR0] = xcr0::ALL as u8;
 
-    let note = |kind: elf::NoteType, words: &[u64]| {
-        let head = [b"CORE\0".len() as u32, size_of_val(words) as u32, kind.0];
-        [
-            bytemuck::bytes_of(&head),
-            b"CORE\0\0\0\0",
-            bytemuck::cast_slice(words),
-        ]
-        .concat()
+    let note = |owner: &[u8], kind: elf::NoteType, contents: &[u8]| {
+        let head = [owner.len() as u32, contents.len() as u32, kind.0];
+        let padding = &[0; 8][owner.len()..];
+        [bytemuck::bytes_of(&head), owner, padding, contents].concat()
     };
-    [
-        note(elf::NT_PRSTATUS, &status),
-        note(elf::NT_FPREGSET, &float),
-    ]
-    .concat()
+    let mut notes = vec![
+        note(b"CORE\0", elf::NT_PRSTATUS, bytemuck::bytes_of(&status)),
+        note(b"CORE\0", elf::NT_FPREGSET, &area[..xsave::HEADER]),
+    ];
+    if cpu.has_avx() {
+        notes.push(note(b"LINUX\0", elf::NT_X86_XSTATE, &area));
+    }
+    notes.concat()
 }

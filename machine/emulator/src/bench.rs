@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::Zeroable;
-use reprise_pc::cpu::bits::{cr0, cr4, efer, pte, seg};
+use reprise_pc::cpu::bits::{cr0, cr4, efer, pte, seg, xcr0};
 use reprise_pc::cpu::{CpuState, Segment};
 use reprise_pc::{PAGE_SIZE, PhysAddr, Ram};
 
@@ -52,7 +52,8 @@ impl UserBench {
         );
         state.cr0 = cr0::PE | cr0::MP | cr0::NE | cr0::PG;
         state.cr3 = TABLES[0];
-        state.cr4 = cr4::PAE | cr4::OSFXSR | cr4::OSXMMEXCPT;
+        state.cr4 = cr4::PAE | cr4::OSFXSR | cr4::OSXMMEXCPT | cr4::OSXSAVE;
+        state.xcr0 = xcr0::ALL;
         state.efer = efer::LME | efer::LMA;
         state.rip = rip;
         state.rflags = 2;

@@ -14,8 +14,8 @@ mod interpreter;
 mod jit;
 mod mmu;
 mod trail_writer;
-
 mod trap;
+pub mod vex;
 
 pub use dry_run::DryRun;
-pub use emulator::{Backend, Emulator, Fault};
+pub use emulator::{Backend, Emulator, Fault, HostTooOld};

@@ -76,10 +76,7 @@ impl TrailWriter {
 
     /// Adds a step that the interpreter ran between these counts of retired instructions.
     pub fn interpreted(&mut self, executed: &Executed, [start, end]: [u64; 2], spans: &[Span]) {
-        let code = self.number(Encoding::new(
-            executed.code().unwrap_or_default(),
-            executed.bitness,
-        ));
+        let code = self.number(executed.encoding());
         let step = self.trail.steps().len();
         let trail = &mut self.trail;
         trail.details.push(Detail {

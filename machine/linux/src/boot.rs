@@ -2,8 +2,9 @@
 //! start.
 
 use linux_loader::bootparam::{boot_e820_entry, boot_params};
-use reprise_pc::cpu::bits::{cr0, cr4, efer, gpr, pte, rflags, seg};
+use reprise_pc::cpu::bits::{cr0, cr4, efer, gpr, pte, rflags, seg, xcr0};
 use reprise_pc::cpu::{CpuState, Fpu, Segment, Table};
+use reprise_pc::model::Level;
 use reprise_pc::{Model, PAGE_SIZE, PhysAddr, Ram, RamError, Snapshot, clock, firmware};
 use vm_memory::ByteValued;
 
@@ -11,9 +12,9 @@ use crate::Kernel;
 
 /// What this machine needs on a kernel's command line, and what shortens its boot.
 pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=acpi \
-    mitigations=off pci=off nowatchdog \
+    nowatchdog \
     tsc=reliable tsc_early_khz=1000000 no_timer_check randomize_kstack_offset=on cryptomgr.notests \
-    initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,pci_arch_init";
+    initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init";
 const _: () = assert!(clock::KILOHERTZ == 1_000_000);
 
 const GDT: PhysAddr = PhysAddr(0x1000);
@@ -57,6 +58,7 @@ pub enum BootError {
 
 /// All that is loaded into a machine before it is first run.
 pub struct Boot<'a> {
+    pub model: Model,
     pub kernel: &'a Kernel,
     pub initrd: &'a [u8],
     pub command_line: &'a str,
@@ -73,8 +75,7 @@ impl Boot<'_> {
         }
         let mut ram = Ram::new(self.memory)?;
         let initrd = self.place_images(&mut ram)?;
-        let model = Model::current();
-        firmware::install(&mut ram, &model);
+        firmware::install(&mut ram, &self.model);
 
         let seed = [
             &[0; 8][..],
@@ -97,7 +98,7 @@ impl Boot<'_> {
             ram.write(address, bytes)
                 .expect("the smallest RAM holds these");
         }
-        let mut machine = Snapshot::power_on(model, ram, self.cpu());
+        let mut machine = Snapshot::power_on(self.model.clone(), ram, self.cpu());
         machine.kernel_slide = placement.slide;
         Ok(machine)
     }
@@ -179,6 +180,11 @@ impl Boot<'_> {
             cr0: cr0::PE | cr0::MP | cr0::ET | cr0::NE | cr0::PG,
             cr3: PAGE_TABLES.0,
             cr4: cr4::PAE,
+            // Linux will ask for the same. KVM nested in QEMU is not told when it does.
+            xcr0: match self.model.cpuid.level() {
+                Level::V2 => xcr0::X87,
+                Level::V3 => xcr0::ALL,
+            },
             dr6: 0xffff_0ff0,
             dr7: 0x400,
             efer: efer::LME | efer::LMA,

@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use reprise_schema::{Header, ImageId, Keyframe, Pages, Writer};
+use reprise_schema::{Engine, Header, ImageId, Keyframe, Pages, Writer};
 use reprise_store::{Store, StoreError};
 
+use crate::attachments::extents;
 use crate::cpu::{Cpu, CpuError};
 use crate::keyframe::{Contents, State};
 use crate::machine::Progress;
@@ -134,6 +135,8 @@ impl Checkpoint {
             snapshot.devices = state.devices.clone();
         }
         let mut machine = Machine::new(cpu, snapshot, attachments, &header.digest_key)?;
+        machine.is_counted = header.engine == Engine::Emu;
+        machine.reset_alarm();
         if let Some(State {
             progress,
             output,
@@ -198,6 +201,7 @@ impl Checkpoint {
                 .ok_or_else(|| malformed("the pack does not open with one"))?;
             let snapshot = Snapshot::power_on(model, Ram::new(header.memory)?, state.cpu);
             let mut attachments = Attachments::blank(&header.job, &state.sizes);
+            attachments.extents = extents(&header.disks);
             // A pack can claim a disk of any size.
             attachments.disk.budget = self.budget;
             return Ok((snapshot, attachments));
@@ -210,7 +214,7 @@ impl Checkpoint {
         }
         Ok((
             snapshot,
-            Attachments::open(store, &header.job, header.disk.as_ref(), &header.archives)?,
+            Attachments::open(store, &header.job, &header.disks, &header.archives)?,
         ))
     }
 

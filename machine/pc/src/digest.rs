@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use reprise_schema::MemoryDigest;
 use twox_hash::XxHash3_64;
 
-use crate::cpu::bits::{rflags, seg};
+use crate::cpu::bits::{rflags, seg, xcr0};
 use crate::cpu::{CpuState, Fpu};
 use crate::{Frame, PAGE_SIZE, PageSet, Ram, clock};
 
@@ -92,22 +92,20 @@ impl Digester {
     /// Leaves out the pointers to the last instruction, which do not survive the host's XSAVE on
     /// every CPU. They are covered when the guest stores them.
     pub fn float(&self, fpu: &Fpu) -> u64 {
-        let st = fpu.st.map(|register| register & u128::MAX >> 48);
         let kept = Fpu {
+            tags: fpu.tags & 0xff,
             last_opcode: 0,
             last_instruction: 0,
             last_operand: 0,
             mxcsr_mask: 0,
-            st,
+            st: fpu.st.map(|register| register & u128::MAX >> 48),
             ..*fpu
         };
-        self.words(
-            Fpu {
-                tags: fpu.tags & 0xff,
-                ..kept
-            }
-            .words(),
-        )
+        // AVX's state counts only once it is used, so the digests of machine 1 hold.
+        match fpu.upper == [0; 16] {
+            true => self.hash(kept.legacy_bytes()),
+            false => self.words(kept.words()),
+        }
     }
 
     /// Leaves out the segments' hidden attributes, which each vendor's VMCS or VMCB keeps its own
@@ -144,6 +142,7 @@ impl Digester {
             state.sysenter_eip,
         ];
         words.extend(selectors);
+        words.extend((state.xcr0 > xcr0::X87).then_some(state.xcr0));
         self.words(&words)
     }
 }

@@ -20,8 +20,8 @@ pub trait Inputs {
     /// Takes the guest's output, which has no bearing on the run.
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> Result<(), Self::Error>;
 
-    /// Takes an Ethernet frame that the guest has sent.
-    fn transmit(&mut self, _packet: &[u8]) {}
+    /// Takes an Ethernet frame that the guest has sent through one of its cards.
+    fn transmit(&mut self, _card: u8, _packet: &[u8]) {}
 }
 
 /// What a device asks of the world.
@@ -45,7 +45,16 @@ impl Question {
     }
 }
 
-/// An Ethernet frame that passed through the guest's card.
+/// Ethernet frames for one of the guest's cards, which count from 0.
+#[derive(Clone, Copy, Default)]
+pub struct Arrivals<'a> {
+    pub card: u8,
+    pub packets: &'a [Vec<u8>],
+    /// These only label the packets for observers.
+    pub peers: &'a [Option<SocketAddr>],
+}
+
+/// An Ethernet frame that passed through one of the guest's cards.
 #[derive(Debug)]
 pub struct Packet {
     pub incoming: bool,
@@ -62,7 +71,7 @@ pub struct Packet {
 #[derive(Debug)]
 pub struct DiskTransfer {
     pub is_write: bool,
-    /// In bytes from the disk's start.
+    /// In bytes from the first disk's start. Each further disk follows the one before it.
     pub offset: u64,
     /// Where the data is in RAM, in order.
     pub buffers: Vec<Range<PhysAddr>>,

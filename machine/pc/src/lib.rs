@@ -25,6 +25,7 @@ mod ram;
 mod restore;
 mod snapshot;
 mod stored;
+mod timekeeping;
 mod volume;
 
 pub use address::{Frame, PAGE_SIZE, PhysAddr, VirtAddr};
@@ -33,7 +34,7 @@ pub use checkpoint::{Checkpoint, StartError};
 pub use coverage::{Absent, PageSet, VolumeId};
 
 pub use digest::differing_frame;
-pub use inputs::{DiskTransfer, Inputs, Packet, Question};
+pub use inputs::{Arrivals, DiskTransfer, Inputs, Packet, Question};
 pub use keyframe::Selection;
 pub use machine::{Machine, Plan, Planner};
 pub use model::{MACHINE_VERSION, Model};

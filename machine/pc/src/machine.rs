@@ -6,9 +6,10 @@ use crate::cpu::bits::{gpr, rflags};
 use crate::cpu::{Bus, Cpu, CpuError, Stop, Until};
 use crate::devices::{DeviceBus, Devices, Effects};
 use crate::digest::Digester;
+use crate::model::DeviceKind;
 use crate::{
-    Absent, Attachments, DiskTransfer, Inputs, Model, PAGE_SIZE, Packet, Ram, Snapshot, Volume,
-    VolumeId, clock,
+    Absent, Arrivals, Attachments, DiskTransfer, Inputs, Model, PAGE_SIZE, Packet, Ram, Snapshot,
+    Volume, VolumeId, clock,
 };
 
 /// Steers [`Machine::run`]: delivers interrupts and packets, and decides where the CPU next stops.
@@ -50,6 +51,8 @@ pub struct Machine<'cpu, C: ?Sized = dyn Cpu + 'cpu> {
     /// The time to which the clock was last raised, or at which it stood when this machine first
     /// ran.
     pub(crate) time: Option<u64>,
+    /// The run is of the `emu` engine, whose points are counts of instructions.
+    pub(crate) is_counted: bool,
 }
 
 /// How far the run has come.
@@ -63,6 +66,10 @@ pub(crate) struct Progress {
     /// Whether the CPU has just passed the last of those.
     pub synchronous: bool,
     pub halted: bool,
+    /// The count of instructions up to which a fine clock has their time.
+    pub clock_counted: Option<u64>,
+    /// The guest's clock was ahead of the host's when it was last to be raised.
+    pub clock_leads: bool,
 }
 
 impl Progress {
@@ -81,24 +88,26 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
     ) -> Result<Self, CpuError> {
         cpu.set_cpuid(&snapshot.model.cpuid)?;
         cpu.set_state(&snapshot.cpu)?;
-        clock::Alarm::of(&snapshot.ram).set(clock::ALARM_OFF);
         attachments.disk.layer = snapshot.blocks;
-        Ok(Self {
+        let machine = Self {
+            is_counted: cpu.retired().is_some(),
             cpu,
             progress: Progress {
                 epoch: clock::now(&snapshot.ram),
                 ..Progress::default()
             },
             ram: snapshot.ram,
+            devices: snapshot.devices.fitted_to(&snapshot.model),
             model: snapshot.model,
-            devices: snapshot.devices,
             attachments,
             effects: Effects::default(),
             digester: Digester::new(digest_key),
             kernel_slide: snapshot.kernel_slide,
             stop: None,
             time: None,
-        })
+        };
+        machine.reset_alarm();
+        Ok(machine)
     }
 
     /// Runs until `planner` says to finish. It may be run on from there.
@@ -114,6 +123,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         loop {
             let plan = planner.plan(self, &stop);
             self.effects.alarm = false;
+            self.effects.asked_time = false;
             self.effects.packets.clear();
             self.effects.disk_transfers.clear();
             self.check_coverage()?;
@@ -208,6 +218,9 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
 
     /// Finishes the instruction at which the CPU stopped, and notes what kind of point this is.
     fn finish_stop(&mut self, stop: &Stop) -> Result<(), CpuError> {
+        if self.effects.asked_time || self.effects.read_clock {
+            self.count_time();
+        }
         if std::mem::take(&mut self.effects.read_clock) {
             let time = clock::read(&mut self.ram);
             let mut registers = self.cpu.registers()?;
@@ -228,25 +241,25 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         Ok(())
     }
 
-    /// Raises the clock to `time`, wakes the agent if told to, hands the card these packets, and
+    /// Raises the clock to `time`, wakes the agent if told to, hands a card these packets, and
     /// delivers the interrupt that is then due, if any. The CPU must be interruptible, which also
-    /// means that it is not in the middle of reading the clock. `peers` only labels the packets
-    /// for [`Machine::take_packets`].
+    /// means that it is not in the middle of reading the clock.
     pub fn advance(
         &mut self,
         time: u64,
         wake: bool,
-        packets: &[Vec<u8>],
-        peers: &[Option<std::net::SocketAddr>],
+        arrivals: Arrivals,
     ) -> Result<Option<u8>, CpuError> {
-        self.time = Some(time);
-        clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
+        self.raise_clock(time);
         let earlier = self.effects.packets.len();
         self.ram.as_device(|ram| {
             self.devices
-                .receive(&self.model, ram, &mut self.effects, packets)
+                .receive(&self.model, ram, &mut self.effects, arrivals)
         });
-        for (packet, &peer) in self.effects.packets[earlier..].iter_mut().zip(peers) {
+        for (packet, &peer) in self.effects.packets[earlier..]
+            .iter_mut()
+            .zip(arrivals.peers)
+        {
             packet.peer = peer;
         }
         if self.ending().is_some() {
@@ -262,6 +275,11 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         Ok(vector)
     }
 
+    /// The guest hears of it at an [advance](Machine::advance). Machine 1 has no button.
+    pub fn press_power_button(&mut self) {
+        self.devices.raise(&self.model, DeviceKind::PowerButton);
+    }
+
     /// The time from which [`Machine::advance`] has something to do without being told to wake.
     pub fn due(&self) -> Option<u64> {
         self.devices
@@ -269,9 +287,9 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
             .map(|deadline| deadline.saturating_sub(self.progress.epoch))
     }
 
-    /// How many packets the guest has buffers for.
-    pub fn packet_room(&self) -> usize {
-        self.devices.packet_room(&self.ram)
+    /// How many packets the guest has buffers for in one of its cards.
+    pub fn packet_room(&self, card: u8) -> usize {
+        self.devices.packet_room(&self.model, card, &self.ram)
     }
 
     /// Instructions retired since the run began, if the CPU can count them.
@@ -341,7 +359,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         })
     }
 
-    /// The hashes of the x87 and SSE state and of the system registers, which are cheap next to
+    /// The hashes of the x87 and vector state and of the system registers, which are cheap next to
     /// memory's.
     pub fn cpu_digests(&mut self) -> Result<(u64, u64), CpuError> {
         let state = self.cpu.state()?;

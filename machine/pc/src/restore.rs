@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::cpu::{Cpu, CpuError};
 use crate::devices::Effects;
 use crate::keyframe::State;
-use crate::{Frame, Machine, Page, PageSet, VolumeError, VolumeId, clock};
+use crate::{Frame, Machine, Page, PageSet, VolumeError, VolumeId};
 
 /// All of a machine's state but its pages.
 #[derive(Serialize, Deserialize)]
@@ -22,10 +22,10 @@ pub struct SavedState {
 }
 
 impl<C: Cpu + ?Sized> Machine<'_, C> {
-    /// Also brings [`Machine::dirty_pages`] up to date, and turns the alarm off: the planner sets
+    /// Also brings [`Machine::dirty_pages`] up to date, and resets the alarm: the planner sets
     /// it again before the guest runs.
     pub fn saved_state(&mut self) -> Result<SavedState, CpuError> {
-        clock::Alarm::of(&self.ram).set(clock::ALARM_OFF);
+        self.reset_alarm();
         Ok(SavedState {
             state: self.state()?,
             time: self.time,
@@ -99,7 +99,7 @@ impl<C: Cpu + ?Sized> Machine<'_, C> {
         self.ram.coverage = coverage;
         put?;
         self.digester.memory(&mut self.ram);
-        clock::Alarm::of(&self.ram).set(clock::ALARM_OFF);
+        self.reset_alarm();
         self.set_dirty_pages(Default::default());
 
         let disk = &mut self.attachments.disk;
@@ -107,7 +107,7 @@ impl<C: Cpu + ?Sized> Machine<'_, C> {
             present.clone_from(disk.overlay.pages());
         }
         disk.coverage.supplied = supplied_disk_pages;
-        self.devices = saved.state.devices;
+        self.devices = saved.state.devices.fitted_to(&self.model);
         self.progress = saved.state.progress;
         self.stop = None;
         self.time = saved.time;

@@ -75,11 +75,12 @@ impl Layer {
     }
 }
 
-/// A disk or an archive: an image from the store, with the guest's writes laid over it.
+/// The disks or an archive: images from the store, with the guest's writes laid over them.
 pub struct Volume {
     id: VolumeId,
     size: u64,
-    image: Option<Source>,
+    /// By the page at which each begins.
+    images: BTreeMap<u32, Source>,
     pub(crate) layer: Option<Layer>,
     pub(crate) overlay: Overlay,
     /// The most bytes that the overlay may take.
@@ -98,13 +99,19 @@ impl Volume {
         Self {
             id,
             size: size.min(Self::MAX_SIZE),
-            image,
+            images: image.map(|image| (0, image)).into_iter().collect(),
             layer: None,
             overlay: Overlay::default(),
             budget: u64::MAX,
             changed: PageSet::new(),
             coverage: Coverage::default(),
         }
+    }
+
+    /// Has the pages from this offset on come from another image.
+    pub(crate) fn add_image(&mut self, offset: u64, image: Source) {
+        self.images
+            .insert((offset / PAGE_SIZE as u64) as u32, image);
     }
 
     pub fn size(&self) -> u64 {
@@ -173,7 +180,8 @@ impl Volume {
             return self.overlay.read(page).map_err(VolumeError::Read);
         }
         let layered = self.layer.as_ref().and_then(|layer| layer.find(page));
-        match layered.or(self.image.as_ref().map(|image| (image, page.into()))) {
+        let image = self.images.range(..=page).next_back();
+        match layered.or(image.map(|(first, image)| (image, (page - first).into()))) {
             Some((source, block)) => source.read(block),
             None => Ok([0; PAGE_SIZE]),
         }

@@ -3,17 +3,16 @@
 use std::io;
 
 use kvm_bindings::{
-    Msrs, kvm_debugregs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs,
+    Msrs, kvm_debugregs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs, kvm_xcrs,
 };
 use kvm_ioctls::VcpuFd;
-use reprise_pc::cpu::{CpuState, Fpu, Registers, Segment, Table};
+use reprise_pc::cpu::bits::xcr0;
+use reprise_pc::cpu::{CpuState, Fpu, Registers, Segment, Table, xsave};
 
 use crate::error::{KvmError, to};
 
-/// In the XSAVE area, in 32-bit words: MXCSR's mask, and the components that are not at rest.
+/// In the XSAVE area, in 32-bit words.
 const MXCSR_MASK: usize = 7;
-const COMPONENTS: usize = 128;
-const X87_AND_SSE: u32 = 3;
 
 fn gprs(r: &mut kvm_regs) -> [&mut u64; 16] {
     let kvm_regs {
@@ -131,11 +130,10 @@ pub(crate) fn get(vcpu: &VcpuFd) -> Result<CpuState, KvmError> {
         .get_debug_regs()
         .map_err(to("read the debug registers"))?;
     // KVM_GET_FPU would leave out MXCSR.
-    let xsave = vcpu
-        .get_xsave()
-        .map_err(to("read the x87 and SSE registers"))?;
-    let fpu: Fpu =
-        bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&xsave.region)[..size_of::<Fpu>()]);
+    let area = vcpu.get_xsave().map_err(to("read the vector registers"))?;
+    let fpu = xsave::read(bytemuck::bytes_of(&area.region));
+    // A host without XSAVE leaves it zero.
+    let [extended, ..] = vcpu.get_xcrs().map_err(to("read XCR0"))?.xcrs;
     let table = |table: kvm_dtable| Table {
         base: table.base,
         limit: table.limit,
@@ -154,6 +152,7 @@ pub(crate) fn get(vcpu: &VcpuFd) -> Result<CpuState, KvmError> {
         cr3: s.cr3,
         cr4: s.cr4,
         cr8: s.cr8,
+        xcr0: extended.value | xcr0::X87,
         dr: debug.db,
         dr6: debug.dr6,
         dr7: debug.dr7,
@@ -232,17 +231,23 @@ pub(crate) fn set(vcpu: &mut VcpuFd, mut state: CpuState) -> Result<(), KvmError
     })
     .map_err(to("set the debug registers"))?;
 
-    let mut xsave = vcpu
-        .get_xsave()
-        .map_err(to("read the x87 and SSE registers"))?;
+    if state.xcr0 > xcr0::X87 {
+        let mut extended = kvm_xcrs {
+            nr_xcrs: 1,
+            ..Default::default()
+        };
+        extended.xcrs[0].value = state.xcr0;
+        vcpu.set_xcrs(&extended).map_err(to("set XCR0"))?;
+    }
+
+    let mut area = vcpu.get_xsave().map_err(to("read the vector registers"))?;
     let fpu = Fpu {
-        mxcsr_mask: xsave.region[MXCSR_MASK],
+        mxcsr_mask: area.region[MXCSR_MASK],
         ..state.fpu
     };
-    bytemuck::bytes_of_mut(&mut xsave.region)[..size_of::<Fpu>()]
-        .copy_from_slice(bytemuck::bytes_of(&fpu));
-    xsave.region[COMPONENTS] |= X87_AND_SSE;
+    let components = xcr0::X87 | xcr0::SSE | state.xcr0 & xcr0::AVX;
+    xsave::write(bytemuck::bytes_of_mut(&mut area.region), &fpu, components);
     // SAFETY: the area outgrows its 4096 bytes only for a process that asks for AMX, and we do not.
-    unsafe { vcpu.set_xsave(&xsave) }.map_err(to("set the x87 and SSE registers"))?;
+    unsafe { vcpu.set_xsave(&area) }.map_err(to("set the vector registers"))?;
     set_registers(vcpu, &state.registers())
 }

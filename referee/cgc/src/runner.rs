@@ -100,7 +100,7 @@ impl<'a> SessionRunner<'a> {
         let names: Vec<_> = programs.map(|program| program.name.clone()).collect();
         let run = Run {
             snapshot: self.base.snapshot,
-            disk: None,
+            disks: Vec::new(),
             job: Job::contest(contest, archives),
             timeout: Some(limit.saturating_add(GRACE)),
             kernel: self.base.kernel.clone(),

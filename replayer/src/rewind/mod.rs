@@ -80,7 +80,7 @@ impl Default for Rewinder {
 
 /// All of the machine's state but its pages. It also brings the record of dirty pages up to date.
 fn encode_state(machine: &mut Machine) -> Result<Vec<u8>, CpuError> {
-    Ok(postcard::to_allocvec(&machine.saved_state()?)?)
+    Ok(serde_json::to_vec(&machine.saved_state()?)?)
 }
 
 impl Rewinder {
@@ -196,7 +196,7 @@ impl Rewinder {
 
     pub fn restore(&mut self, machine: &mut Machine, rank: Rank) -> Result<(), CpuError> {
         let to = Arc::clone(self.savepoints.get(&rank).ok_or(DamagedIndex)?);
-        let saved = postcard::from_bytes(&to.state).map_err(|_| DamagedIndex)?;
+        let saved = serde_json::from_slice(&to.state).map_err(|_| DamagedIndex)?;
         let own = to.own.clone().unwrap_or_default();
         machine.restore(saved, own.ending, own.supplied, |machine| {
             self.versions(

@@ -12,6 +12,7 @@ pub use observer::{Observer, View};
 use playback::{Observed, Playback};
 use reprise_emulator::{Emulator, host};
 use reprise_pc::cpu::{Cpu, CpuError};
+use reprise_pc::profile::float::Transcendentals;
 use reprise_schema::{Engine, Event, Tally, Trace};
 use reprise_store::{Store, StoreError};
 pub use seek::SeekError;
@@ -41,8 +42,9 @@ impl<'a> Shared<'a> {
         gives_up: &'a dyn Fn(Progress) -> bool,
         emulator: &Emulator,
     ) -> Rc<Self> {
-        let same_transcendentals = emulator.profile().float.transcendentals
-            == host::measurement().profile.float.transcendentals;
+        let native = host::measurement().profile.float.transcendentals;
+        let same_transcendentals =
+            [Transcendentals::Portable, native].contains(&emulator.profile().float.transcendentals);
         Rc::new(Self {
             store,
             index,

@@ -197,11 +197,19 @@ pub mod header {
         pub fn has_model(&self) -> bool {
             !self.reader.get_pointer_field(12).is_null()
         }
+        #[inline]
+        pub fn get_more_disks(self) -> ::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::trace_capnp::disk::Owned>> {
+            ::capnp::traits::FromPointerReader::get_from_pointer(&self.reader.get_pointer_field(13), ::core::option::Option::None)
+        }
+        #[inline]
+        pub fn has_more_disks(&self) -> bool {
+            !self.reader.get_pointer_field(13).is_null()
+        }
     }
 
     pub struct Builder<'a> { builder: ::capnp::private::layout::StructBuilder<'a> }
     impl <> ::capnp::traits::HasStructSize for Builder<'_,>  {
-        const STRUCT_SIZE: ::capnp::private::layout::StructSize = ::capnp::private::layout::StructSize { data: 5, pointers: 13 };
+        const STRUCT_SIZE: ::capnp::private::layout::StructSize = ::capnp::private::layout::StructSize { data: 5, pointers: 14 };
     }
     impl <> ::capnp::traits::HasTypeId for Builder<'_,>  {
         const TYPE_ID: u64 = _private::TYPE_ID;
@@ -515,6 +523,22 @@ pub mod header {
         pub fn has_model(&self) -> bool {
             !self.builder.is_pointer_field_null(12)
         }
+        #[inline]
+        pub fn get_more_disks(self) -> ::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::trace_capnp::disk::Owned>> {
+            ::capnp::traits::FromPointerBuilder::get_from_pointer(self.builder.get_pointer_field(13), ::core::option::Option::None)
+        }
+        #[inline]
+        pub fn set_more_disks(&mut self, value: ::capnp::struct_list::Reader<'_,crate::generated::trace_capnp::disk::Owned>) -> ::capnp::Result<()> {
+            ::capnp::traits::SetterInput::set_pointer_builder(self.builder.reborrow().get_pointer_field(13), value, false)
+        }
+        #[inline]
+        pub fn init_more_disks(self, size: u32) -> ::capnp::struct_list::Builder<'a,crate::generated::trace_capnp::disk::Owned> {
+            ::capnp::traits::FromPointerBuilder::init_pointer(self.builder.get_pointer_field(13), size)
+        }
+        #[inline]
+        pub fn has_more_disks(&self) -> bool {
+            !self.builder.is_pointer_field_null(13)
+        }
     }
 
     pub struct Pipeline { _typeless: ::capnp::any_pointer::Pipeline }
@@ -535,164 +559,171 @@ pub mod header {
         }
     }
     mod _private {
-        pub(crate) static ENCODED_NODE: [::capnp::Word; 341] = [
+        pub(crate) static ENCODED_NODE: [::capnp::Word; 361] = [
             ::capnp::word(0, 0, 0, 0, 5, 0, 6, 0),
             ::capnp::word(26, 38, 239, 28, 187, 214, 138, 175),
             ::capnp::word(12, 0, 0, 0, 1, 0, 5, 0),
             ::capnp::word(151, 82, 142, 196, 161, 246, 176, 211),
-            ::capnp::word(13, 0, 7, 0, 0, 0, 0, 0),
+            ::capnp::word(14, 0, 7, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(21, 0, 0, 0, 154, 0, 0, 0),
             ::capnp::word(29, 0, 0, 0, 7, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(25, 0, 0, 0, 103, 4, 0, 0),
+            ::capnp::word(25, 0, 0, 0, 159, 4, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(116, 114, 97, 99, 101, 46, 99, 97),
             ::capnp::word(112, 110, 112, 58, 72, 101, 97, 100),
             ::capnp::word(101, 114, 0, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 1, 0, 1, 0),
-            ::capnp::word(80, 0, 0, 0, 3, 0, 4, 0),
+            ::capnp::word(84, 0, 0, 0, 3, 0, 4, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 1, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(33, 2, 0, 0, 66, 0, 0, 0),
+            ::capnp::word(61, 2, 0, 0, 66, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(28, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(40, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(56, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(68, 2, 0, 0, 2, 0, 1, 0),
             ::capnp::word(2, 0, 0, 0, 1, 0, 0, 0),
             ::capnp::word(0, 0, 1, 0, 1, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(37, 2, 0, 0, 58, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(32, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(44, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(3, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 2, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(41, 2, 0, 0, 66, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(36, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(64, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(4, 0, 0, 0, 1, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 3, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(61, 2, 0, 0, 74, 0, 0, 0),
+            ::capnp::word(65, 2, 0, 0, 58, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(60, 2, 0, 0, 3, 0, 1, 0),
             ::capnp::word(72, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(5, 0, 0, 0, 2, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 4, 0, 0, 0),
+            ::capnp::word(3, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 2, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(69, 2, 0, 0, 74, 0, 0, 0),
+            ::capnp::word(69, 2, 0, 0, 66, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(68, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(96, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(6, 0, 0, 0, 3, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 5, 0, 0, 0),
+            ::capnp::word(64, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(92, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(4, 0, 0, 0, 1, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 3, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(93, 2, 0, 0, 34, 0, 0, 0),
+            ::capnp::word(89, 2, 0, 0, 74, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(88, 2, 0, 0, 3, 0, 1, 0),
             ::capnp::word(100, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(5, 0, 0, 0, 2, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 4, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(97, 2, 0, 0, 74, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(96, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(124, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(6, 0, 0, 0, 3, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 5, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(121, 2, 0, 0, 34, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(116, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(128, 2, 0, 0, 2, 0, 1, 0),
             ::capnp::word(7, 0, 0, 0, 4, 0, 0, 0),
             ::capnp::word(0, 0, 1, 0, 6, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(97, 2, 0, 0, 82, 0, 0, 0),
+            ::capnp::word(125, 2, 0, 0, 82, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(96, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(108, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(10, 0, 0, 0, 5, 0, 0, 0),
+            ::capnp::word(124, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(136, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(11, 0, 0, 0, 5, 0, 0, 0),
             ::capnp::word(0, 0, 1, 0, 7, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(105, 2, 0, 0, 58, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(100, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(112, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(11, 0, 0, 0, 1, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 8, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(109, 2, 0, 0, 58, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(104, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(116, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(12, 0, 0, 0, 6, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 9, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(113, 2, 0, 0, 66, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(108, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(136, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(13, 0, 0, 0, 2, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 10, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(133, 2, 0, 0, 66, 0, 0, 0),
+            ::capnp::word(133, 2, 0, 0, 58, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(128, 2, 0, 0, 3, 0, 1, 0),
             ::capnp::word(140, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(14, 0, 0, 0, 7, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 11, 0, 0, 0),
+            ::capnp::word(12, 0, 0, 0, 1, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 8, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(137, 2, 0, 0, 74, 0, 0, 0),
+            ::capnp::word(137, 2, 0, 0, 58, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(132, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(144, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(13, 0, 0, 0, 6, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 9, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(141, 2, 0, 0, 66, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(136, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(148, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(8, 0, 0, 0, 8, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 12, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(145, 2, 0, 0, 42, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(140, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(152, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(9, 0, 0, 0, 9, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 13, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(149, 2, 0, 0, 42, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(144, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(156, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(15, 0, 0, 0, 3, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 14, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(153, 2, 0, 0, 98, 0, 0, 0),
-            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(152, 2, 0, 0, 3, 0, 1, 0),
             ::capnp::word(164, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(16, 0, 0, 0, 1, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 15, 0, 0, 0),
+            ::capnp::word(14, 0, 0, 0, 2, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 10, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(161, 2, 0, 0, 42, 0, 0, 0),
+            ::capnp::word(161, 2, 0, 0, 66, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(156, 2, 0, 0, 3, 0, 1, 0),
             ::capnp::word(168, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(17, 0, 0, 0, 10, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 16, 0, 0, 0),
+            ::capnp::word(15, 0, 0, 0, 7, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 11, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(165, 2, 0, 0, 74, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(164, 2, 0, 0, 3, 0, 1, 0),
             ::capnp::word(176, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(18, 0, 0, 0, 11, 0, 0, 0),
-            ::capnp::word(0, 0, 1, 0, 17, 0, 0, 0),
+            ::capnp::word(8, 0, 0, 0, 8, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 12, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(173, 2, 0, 0, 74, 0, 0, 0),
+            ::capnp::word(173, 2, 0, 0, 42, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(168, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(180, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(10, 0, 0, 0, 9, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 13, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(177, 2, 0, 0, 42, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(172, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(200, 2, 0, 0, 2, 0, 1, 0),
-            ::capnp::word(19, 0, 0, 0, 16, 0, 0, 0),
+            ::capnp::word(184, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(16, 0, 0, 0, 3, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 14, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(181, 2, 0, 0, 98, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(180, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(192, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(17, 0, 0, 0, 1, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 15, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(189, 2, 0, 0, 42, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(184, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(196, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(18, 0, 0, 0, 10, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 16, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(193, 2, 0, 0, 74, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(192, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(204, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(19, 0, 0, 0, 11, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 17, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(201, 2, 0, 0, 74, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(200, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(228, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(20, 0, 0, 0, 16, 0, 0, 0),
             ::capnp::word(0, 0, 1, 0, 18, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(197, 2, 0, 0, 82, 0, 0, 0),
+            ::capnp::word(225, 2, 0, 0, 82, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(196, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(208, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(224, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(236, 2, 0, 0, 2, 0, 1, 0),
             ::capnp::word(1, 0, 0, 0, 12, 0, 0, 0),
             ::capnp::word(0, 0, 1, 0, 19, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(205, 2, 0, 0, 50, 0, 0, 0),
+            ::capnp::word(233, 2, 0, 0, 50, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-            ::capnp::word(200, 2, 0, 0, 3, 0, 1, 0),
-            ::capnp::word(212, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(228, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(240, 2, 0, 0, 2, 0, 1, 0),
+            ::capnp::word(9, 0, 0, 0, 13, 0, 0, 0),
+            ::capnp::word(0, 0, 1, 0, 20, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(237, 2, 0, 0, 82, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(236, 2, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(8, 3, 0, 0, 2, 0, 1, 0),
             ::capnp::word(109, 97, 99, 104, 105, 110, 101, 0),
             ::capnp::word(7, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
@@ -877,6 +908,19 @@ pub mod header {
             ::capnp::word(13, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
             ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(109, 111, 114, 101, 68, 105, 115, 107),
+            ::capnp::word(115, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 3, 0, 1, 0),
+            ::capnp::word(16, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(60, 126, 57, 240, 107, 223, 95, 221),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+            ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
         ];
         pub(crate) fn get_field_types(index: u16) -> ::capnp::introspect::Type {
             match index {
@@ -900,6 +944,7 @@ pub mod header {
                 17 => <::capnp::struct_list::Owned<crate::generated::trace_capnp::note::Owned> as ::capnp::introspect::Introspect>::introspect(),
                 18 => <crate::generated::trace_capnp::Reachable as ::capnp::introspect::Introspect>::introspect(),
                 19 => <::capnp::data::Owned as ::capnp::introspect::Introspect>::introspect(),
+                20 => <::capnp::struct_list::Owned<crate::generated::trace_capnp::disk::Owned> as ::capnp::introspect::Introspect>::introspect(),
                 _ => ::capnp::introspect::panic_invalid_field_index(index),
             }
         }
@@ -913,9 +958,9 @@ pub mod header {
             MEMBERS_BY_DISCRIMINANT,
             MEMBERS_BY_NAME
         );
-        pub(crate) static NONUNION_MEMBERS : &[u16] = &[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19];
+        pub(crate) static NONUNION_MEMBERS : &[u16] = &[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20];
         pub(crate) static MEMBERS_BY_DISCRIMINANT : &[u16] = &[];
-        pub(crate) static MEMBERS_BY_NAME : &[u16] = &[4,9,6,12,1,5,7,14,0,8,17,19,13,15,16,2,18,11,3,10];
+        pub(crate) static MEMBERS_BY_NAME : &[u16] = &[4,9,6,12,1,5,7,14,0,8,17,19,20,13,15,16,2,18,11,3,10];
         pub(crate) const TYPE_ID: u64 = 0xaf8a_d6bb_1cef_261a;
     }
 }
@@ -3473,6 +3518,8 @@ pub mod event {
             self.builder.set_data_field::<u16>(19, 0);
             self.builder.set_bool_field(288, false);
             self.builder.set_data_field::<u8>(37, 0u8);
+            self.builder.set_bool_field(289, false);
+            self.builder.set_data_field::<u8>(40, 0u8);
             self.builder.set_data_field::<u16>(18, 0u16);
             self.builder.set_data_field::<u8>(40, 0u8);
             self.builder.reborrow().get_pointer_field(1).clear();
@@ -4070,6 +4117,8 @@ pub mod event {
                 self.builder.set_data_field::<u16>(19, 0);
                 self.builder.set_bool_field(288, false);
                 self.builder.set_data_field::<u8>(37, 0u8);
+                self.builder.set_bool_field(289, false);
+                self.builder.set_data_field::<u8>(40, 0u8);
                 self.builder.set_data_field::<u16>(18, 0u16);
                 self.builder.set_data_field::<u8>(40, 0u8);
                 self.builder.into()
@@ -4452,6 +4501,8 @@ pub mod event {
                     self.builder.set_data_field::<u16>(19, 0);
                     self.builder.set_bool_field(288, false);
                     self.builder.set_data_field::<u8>(37, 0u8);
+                    self.builder.set_bool_field(289, false);
+                    self.builder.set_data_field::<u8>(40, 0u8);
                     self.builder.into()
                 }
                 #[inline]
@@ -4647,6 +4698,14 @@ pub mod event {
                     pub fn get_vector(self) -> u8 {
                         self.reader.get_data_field::<u8>(37)
                     }
+                    #[inline]
+                    pub fn get_power_button(self) -> bool {
+                        self.reader.get_bool_field(289)
+                    }
+                    #[inline]
+                    pub fn get_card(self) -> u8 {
+                        self.reader.get_data_field::<u8>(40)
+                    }
                 }
 
                 pub struct Builder<'a> { builder: ::capnp::private::layout::StructBuilder<'a> }
@@ -4717,6 +4776,22 @@ pub mod event {
                     pub fn set_vector(&mut self, value: u8)  {
                         self.builder.set_data_field::<u8>(37, value);
                     }
+                    #[inline]
+                    pub fn get_power_button(self) -> bool {
+                        self.builder.get_bool_field(289)
+                    }
+                    #[inline]
+                    pub fn set_power_button(&mut self, value: bool)  {
+                        self.builder.set_bool_field(289, value);
+                    }
+                    #[inline]
+                    pub fn get_card(self) -> u8 {
+                        self.builder.get_data_field::<u8>(40)
+                    }
+                    #[inline]
+                    pub fn set_card(&mut self, value: u8)  {
+                        self.builder.set_data_field::<u8>(40, value);
+                    }
                 }
 
                 pub struct Pipeline { _typeless: ::capnp::any_pointer::Pipeline }
@@ -4728,7 +4803,7 @@ pub mod event {
                 impl Pipeline  {
                 }
                 mod _private {
-                    pub(crate) static ENCODED_NODE: [::capnp::Word; 48] = [
+                    pub(crate) static ENCODED_NODE: [::capnp::Word; 79] = [
                         ::capnp::word(0, 0, 0, 0, 5, 0, 6, 0),
                         ::capnp::word(205, 109, 188, 17, 218, 182, 65, 130),
                         ::capnp::word(32, 0, 0, 0, 1, 0, 6, 0),
@@ -4738,7 +4813,7 @@ pub mod event {
                         ::capnp::word(21, 0, 0, 0, 66, 1, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-                        ::capnp::word(29, 0, 0, 0, 119, 0, 0, 0),
+                        ::capnp::word(29, 0, 0, 0, 231, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
                         ::capnp::word(116, 114, 97, 99, 101, 46, 99, 97),
@@ -4746,21 +4821,35 @@ pub mod event {
                         ::capnp::word(116, 46, 109, 111, 109, 101, 110, 116),
                         ::capnp::word(46, 97, 99, 116, 105, 111, 110, 46),
                         ::capnp::word(97, 100, 118, 97, 110, 99, 101, 0),
-                        ::capnp::word(8, 0, 0, 0, 3, 0, 4, 0),
+                        ::capnp::word(16, 0, 0, 0, 3, 0, 4, 0),
                         ::capnp::word(0, 0, 0, 0, 32, 1, 0, 0),
                         ::capnp::word(0, 0, 1, 0, 10, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-                        ::capnp::word(41, 0, 0, 0, 42, 0, 0, 0),
+                        ::capnp::word(97, 0, 0, 0, 42, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-                        ::capnp::word(36, 0, 0, 0, 3, 0, 1, 0),
-                        ::capnp::word(48, 0, 0, 0, 2, 0, 1, 0),
-                        ::capnp::word(1, 0, 0, 0, 37, 0, 0, 0),
+                        ::capnp::word(92, 0, 0, 0, 3, 0, 1, 0),
+                        ::capnp::word(104, 0, 0, 0, 2, 0, 1, 0),
+                        ::capnp::word(3, 0, 0, 0, 37, 0, 0, 0),
                         ::capnp::word(0, 0, 1, 0, 11, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-                        ::capnp::word(45, 0, 0, 0, 58, 0, 0, 0),
+                        ::capnp::word(101, 0, 0, 0, 58, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-                        ::capnp::word(40, 0, 0, 0, 3, 0, 1, 0),
-                        ::capnp::word(52, 0, 0, 0, 2, 0, 1, 0),
+                        ::capnp::word(96, 0, 0, 0, 3, 0, 1, 0),
+                        ::capnp::word(108, 0, 0, 0, 2, 0, 1, 0),
+                        ::capnp::word(1, 0, 0, 0, 33, 1, 0, 0),
+                        ::capnp::word(0, 0, 1, 0, 17, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(105, 0, 0, 0, 98, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(104, 0, 0, 0, 3, 0, 1, 0),
+                        ::capnp::word(116, 0, 0, 0, 2, 0, 1, 0),
+                        ::capnp::word(2, 0, 0, 0, 40, 0, 0, 0),
+                        ::capnp::word(0, 0, 1, 0, 18, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(113, 0, 0, 0, 42, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(108, 0, 0, 0, 3, 0, 1, 0),
+                        ::capnp::word(120, 0, 0, 0, 2, 0, 1, 0),
                         ::capnp::word(119, 97, 107, 101, 0, 0, 0, 0),
                         ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
@@ -4777,11 +4866,30 @@ pub mod event {
                         ::capnp::word(6, 0, 0, 0, 0, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
                         ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(112, 111, 119, 101, 114, 66, 117, 116),
+                        ::capnp::word(116, 111, 110, 0, 0, 0, 0, 0),
+                        ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(99, 97, 114, 100, 0, 0, 0, 0),
+                        ::capnp::word(6, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(6, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+                        ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
                     ];
                     pub(crate) fn get_field_types(index: u16) -> ::capnp::introspect::Type {
                         match index {
                             0 => <bool as ::capnp::introspect::Introspect>::introspect(),
                             1 => <u8 as ::capnp::introspect::Introspect>::introspect(),
+                            2 => <bool as ::capnp::introspect::Introspect>::introspect(),
+                            3 => <u8 as ::capnp::introspect::Introspect>::introspect(),
                             _ => ::capnp::introspect::panic_invalid_field_index(index),
                         }
                     }
@@ -4795,9 +4903,9 @@ pub mod event {
                         MEMBERS_BY_DISCRIMINANT,
                         MEMBERS_BY_NAME
                     );
-                    pub(crate) static NONUNION_MEMBERS : &[u16] = &[0,1];
+                    pub(crate) static NONUNION_MEMBERS : &[u16] = &[0,1,2,3];
                     pub(crate) static MEMBERS_BY_DISCRIMINANT : &[u16] = &[];
-                    pub(crate) static MEMBERS_BY_NAME : &[u16] = &[1,0];
+                    pub(crate) static MEMBERS_BY_NAME : &[u16] = &[3,2,1,0];
                     pub(crate) const TYPE_ID: u64 = 0x8241_b6da_11bc_6dcd;
                 }
             }
@@ -5192,6 +5300,7 @@ pub enum Ending {
     Misuse = 8,
     Rotated = 9,
     Cut = 10,
+    Panicked = 11,
 }
 
 impl ::capnp::introspect::Introspect for Ending {
@@ -5215,6 +5324,7 @@ impl ::core::convert::TryFrom<u16> for Ending {
             8 => ::core::result::Result::Ok(Self::Misuse),
             9 => ::core::result::Result::Ok(Self::Rotated),
             10 => ::core::result::Result::Ok(Self::Cut),
+            11 => ::core::result::Result::Ok(Self::Panicked),
             n => ::core::result::Result::Err(::capnp::NotInSchema(n)),
         }
     }
@@ -5227,7 +5337,7 @@ impl ::capnp::traits::HasTypeId for Ending {
     const TYPE_ID: u64 = 0xaeaf_3f0d_0c93_7ee3u64;
 }
 mod ending {
-pub(crate) static ENCODED_NODE: [::capnp::Word; 65] = [
+pub(crate) static ENCODED_NODE: [::capnp::Word; 70] = [
     ::capnp::word(0, 0, 0, 0, 5, 0, 6, 0),
     ::capnp::word(227, 126, 147, 12, 13, 63, 175, 174),
     ::capnp::word(12, 0, 0, 0, 2, 0, 0, 0),
@@ -5237,46 +5347,49 @@ pub(crate) static ENCODED_NODE: [::capnp::Word; 65] = [
     ::capnp::word(21, 0, 0, 0, 154, 0, 0, 0),
     ::capnp::word(29, 0, 0, 0, 7, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(25, 0, 0, 0, 15, 1, 0, 0),
+    ::capnp::word(25, 0, 0, 0, 39, 1, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(116, 114, 97, 99, 101, 46, 99, 97),
     ::capnp::word(112, 110, 112, 58, 69, 110, 100, 105),
     ::capnp::word(110, 103, 0, 0, 0, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 1, 0, 1, 0),
-    ::capnp::word(44, 0, 0, 0, 1, 0, 2, 0),
+    ::capnp::word(48, 0, 0, 0, 1, 0, 2, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(125, 0, 0, 0, 58, 0, 0, 0),
+    ::capnp::word(137, 0, 0, 0, 58, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(117, 0, 0, 0, 58, 0, 0, 0),
+    ::capnp::word(129, 0, 0, 0, 58, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(2, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(109, 0, 0, 0, 90, 0, 0, 0),
+    ::capnp::word(121, 0, 0, 0, 90, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(3, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(105, 0, 0, 0, 50, 0, 0, 0),
+    ::capnp::word(117, 0, 0, 0, 50, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(4, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(97, 0, 0, 0, 98, 0, 0, 0),
+    ::capnp::word(109, 0, 0, 0, 98, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(5, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(93, 0, 0, 0, 50, 0, 0, 0),
+    ::capnp::word(105, 0, 0, 0, 50, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(6, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(85, 0, 0, 0, 74, 0, 0, 0),
+    ::capnp::word(97, 0, 0, 0, 74, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(7, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(81, 0, 0, 0, 98, 0, 0, 0),
+    ::capnp::word(93, 0, 0, 0, 98, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(77, 0, 0, 0, 58, 0, 0, 0),
+    ::capnp::word(89, 0, 0, 0, 58, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(9, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(69, 0, 0, 0, 66, 0, 0, 0),
+    ::capnp::word(81, 0, 0, 0, 66, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(10, 0, 0, 0, 0, 0, 0, 0),
-    ::capnp::word(61, 0, 0, 0, 34, 0, 0, 0),
+    ::capnp::word(73, 0, 0, 0, 34, 0, 0, 0),
+    ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+    ::capnp::word(11, 0, 0, 0, 0, 0, 0, 0),
+    ::capnp::word(65, 0, 0, 0, 74, 0, 0, 0),
     ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ::capnp::word(101, 120, 105, 116, 101, 100, 0, 0),
     ::capnp::word(102, 97, 105, 108, 101, 100, 0, 0),
@@ -5293,6 +5406,8 @@ pub(crate) static ENCODED_NODE: [::capnp::Word; 65] = [
     ::capnp::word(109, 105, 115, 117, 115, 101, 0, 0),
     ::capnp::word(114, 111, 116, 97, 116, 101, 100, 0),
     ::capnp::word(99, 117, 116, 0, 0, 0, 0, 0),
+    ::capnp::word(112, 97, 110, 105, 99, 107, 101, 100),
+    ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
 ];
 pub(crate) fn get_annotation_types(child_index: Option<u16>, index: u32) -> ::capnp::introspect::Type {
     ::capnp::introspect::panic_invalid_annotation_indices(child_index, index)

@@ -30,7 +30,7 @@ macro_rules! twins {
 twins!(Source, Source: Entropy, WallClock, Message);
 twins!(PointKind, Place: Retired, Synchronous, Window, Landmark);
 
-fn endings(status: u8) -> [(Ending, capn::Ending); 11] {
+fn endings(status: u8) -> [(Ending, capn::Ending); 12] {
     [
         (Ending::Exited(status), capn::Ending::Exited),
         (Ending::Failed, capn::Ending::Failed),
@@ -43,6 +43,7 @@ fn endings(status: u8) -> [(Ending, capn::Ending); 11] {
         (Ending::Misuse, capn::Ending::Misuse),
         (Ending::Rotated, capn::Ending::Rotated),
         (Ending::Cut, capn::Ending::Cut),
+        (Ending::Panicked, capn::Ending::Panicked),
     ]
 }
 
@@ -98,9 +99,16 @@ fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::mom
     }
     let mut action = out.init_action();
     match moment.action {
-        Action::Advance { wake, vector } => {
+        Action::Advance {
+            wake,
+            power_button,
+            card,
+            vector,
+        } => {
             let mut out = action.init_advance();
             out.set_wake(wake);
+            out.set_power_button(power_button);
+            out.set_card(card);
             out.set_vector(vector.unwrap_or(0));
         }
         Action::Check => action.set_check(()),
@@ -198,6 +206,8 @@ fn decode_moment(moment: capn::event::moment::Reader, previous_count: u64) -> Re
     let action = match moment.get_action().which()? {
         action::Advance(advance) => Action::Advance {
             wake: advance.get_wake(),
+            card: advance.get_card(),
+            power_button: advance.get_power_button(),
             vector: Some(advance.get_vector()).filter(|&v| v != 0),
         },
         action::Check(()) => Action::Check,

@@ -6,6 +6,9 @@ use super::{length, malformed, notes, optional, parse};
 use crate::generated::trace_capnp as capn;
 use crate::{Disk, Engine, Header, NamedImage, Pack, Setting};
 
+/// More than a machine has room for.
+const MAX_DISKS: u32 = 256;
+
 pub(crate) fn encode(header: &Header) -> Vec<u8> {
     let mut message = message::Builder::new_default();
     let mut out = message.init_root::<capn::header::Builder>();
@@ -30,10 +33,12 @@ pub(crate) fn encode(header: &Header) -> Vec<u8> {
     });
     out.set_previous(header.previous.as_ref().map_or(&[], |link| &link[..]));
     encode_image(&header.kernel, out.reborrow().init_kernel());
-    if let Some(Disk { image, size }) = &header.disk {
-        let mut out = out.reborrow().init_disk();
-        out.set_size(*size);
-        encode_image(image, out.init_image());
+    if let [root, more @ ..] = &header.disks[..] {
+        encode_disk(root, out.reborrow().init_disk());
+        let mut list = out.reborrow().init_more_disks(length(more));
+        for (index, disk) in (0..).zip(more) {
+            encode_disk(disk, list.reborrow().get(index));
+        }
     }
     if let Some(Pack { signer }) = &header.pack {
         out.reborrow()
@@ -100,10 +105,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
             .collect::<Result<_>>()?,
         started: header.get_started(),
         recorder: header.get_recorder()?.to_string()?,
-        disk: header
-            .has_disk()
-            .then(|| decode_disk(header.get_disk()?))
-            .transpose()?,
+        disks: decode_disks(header)?,
         pack: header
             .has_pack()
             .then(|| decode_pack(header.get_pack()?))
@@ -118,6 +120,20 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
             capn::Reachable::Yes => Some(true),
         },
     })
+}
+
+fn encode_disk(Disk { image, size }: &Disk, mut out: capn::disk::Builder) {
+    out.set_size(*size);
+    encode_image(image, out.init_image());
+}
+
+fn decode_disks(header: capn::header::Reader) -> Result<Vec<Disk>> {
+    let root = header.has_disk().then(|| header.get_disk()).transpose()?;
+    let more = header.get_more_disks()?;
+    if more.len() >= MAX_DISKS {
+        return Err(malformed("the header has too many disks"));
+    }
+    root.into_iter().chain(more).map(decode_disk).collect()
 }
 
 fn decode_disk(disk: capn::disk::Reader) -> Result<Disk> {

@@ -9,7 +9,7 @@ use reprise_guest::CopySpec;
 
 use super::{Emulation, NetworkArgs};
 use crate::handle::Reprise;
-use crate::record::{EngineChoice, MachineOptions, RunOptions, check_hostname};
+use crate::record::{CpuLevel, EngineChoice, MachineOptions, RunOptions, check_hostname};
 use crate::units;
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub struct RunArgs {
 struct MachineArgs {
     /// Start from a guest that `reprise prepare` stored
     #[arg(long, value_name = "NAME")]
-    #[arg(conflicts_with_all = ["rootfs", "kernel", "initrd", "append", "memory", "fresh"])]
+    #[arg(conflicts_with_all = ["rootfs", "kernel", "initrd", "append", "memory", "cpu", "fresh"])]
     from: Option<String>,
     /// The root disk: an ext4 image, a tar, or a container image. It is never changed
     #[arg(long, value_name = "IMAGE_OR_TAR")]
@@ -69,6 +69,10 @@ struct MachineArgs {
     /// The guest's memory, such as 256M or 2G [default: 512M]
     #[arg(long, value_name = "SIZE", value_parser = units::memory)]
     memory: Option<u64>,
+    /// The guest's CPU: x86-64-v3, or x86-64-v2 for a trace that replays on hosts without AVX2
+    /// [default: the highest that the engine can record on this host]
+    #[arg(long, value_name = "LEVEL", value_parser = units::cpu)]
+    cpu: Option<CpuLevel>,
     /// Boot again instead of reusing the snapshot, which gives the kernel a new random address
     #[arg(long)]
     fresh: bool,
@@ -112,6 +116,7 @@ impl RunArgs {
                 initrd: machine.initrd.clone(),
                 append: machine.append.clone(),
                 memory: machine.memory,
+                cpu: machine.cpu,
                 fresh: machine.fresh,
                 engine: machine.engine,
             },

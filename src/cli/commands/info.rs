@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use reprise_evidence::PublicKey;
+use reprise_pc::Model;
 use reprise_schema::{Engine, Entry, Header, ImageId, NamedImage, Note, Tally, TraceError};
 use reprise_store::Store;
 use schemars::JsonSchema;
@@ -32,6 +33,8 @@ pub struct TraceInfo<'a> {
     format: u16,
     /// The version of the machine.
     machine: u16,
+    /// The level of its CPU, which a host needs to replay it. It is null for an unknown machine.
+    cpu: Option<String>,
     /// The program that recorded it, with its version.
     recorder: &'a str,
     /// `kvm` or `emu`.
@@ -126,10 +129,9 @@ fn scan(trace: &Trace, store: &Store) -> Result<Contents, TraceError> {
     let images = [("snapshot", snapshot), ("kernel", header.kernel.clone())]
         .into_iter()
         .chain(
-            header
-                .disk
-                .iter()
-                .map(|disk| ("rootfs", disk.image.clone())),
+            std::iter::once("rootfs")
+                .chain(std::iter::repeat("disk"))
+                .zip(header.disks.iter().map(|disk| disk.image.clone())),
         )
         .chain(
             header
@@ -183,6 +185,10 @@ fn profile(header: &Header) -> BTreeMap<&str, &str> {
         .collect()
 }
 
+fn cpu_level(header: &Header) -> Option<String> {
+    Some(Model::of_trace(header).ok()?.cpuid.level().to_string())
+}
+
 fn signer(header: &Header) -> Option<String> {
     Some(PublicKey(header.pack?.signer?).to_string())
 }
@@ -193,6 +199,7 @@ fn info<'a>(trace: &'a Trace, contents: &'a Contents) -> TraceInfo<'a> {
     TraceInfo {
         format: trace.version,
         machine: header.machine,
+        cpu: cpu_level(header),
         recorder: &header.recorder,
         engine: header.engine,
         command: &header.command,
@@ -270,8 +277,9 @@ fn show(
         (
             "machine",
             Some(format!(
-                "{} MiB, {vendor} CPU, version {}",
+                "{} MiB, {vendor} CPU, {}, version {}",
                 header.memory >> 20,
+                cpu_level(header).unwrap_or("unknown level".into()),
                 header.machine
             )),
         ),

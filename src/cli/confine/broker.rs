@@ -37,7 +37,7 @@ pub struct BrokerConfig {
 pub fn serve() -> io::Result<()> {
     // These may be sent to every process of our name. The broker ignores them, since the confined
     // process still has its outputs to finish.
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in [SIGINT, SIGTERM, SIGHUP, libc::SIGPWR] {
         signal_hook::flag::register(signal, Default::default())?;
     }
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);

@@ -13,6 +13,7 @@ use reprise_guest::workloads::SELF_TEST;
 use reprise_pc::cpu::Vendor;
 use reprise_pc::profile::Profile;
 use reprise_pc::profile::flags::FlagRules;
+use reprise_pc::profile::float::{FloatRules, InUse};
 use reprise_recorder::{Guest, Recorder};
 use reprise_replayer::Replayer;
 use reprise_schema::Engine;
@@ -22,7 +23,7 @@ use tempfile::TempDir;
 use crate::support::cli::HOME;
 use crate::support::kernels::{OLDEST_AND_NEWEST, Unpacked};
 use crate::support::library::{self, Order};
-use crate::{cgc_throw, seek, serving, workloads};
+use crate::{cgc_throw, clock, seek, serving, workloads};
 
 fn foreign_profile() -> Profile {
     let host = &host::measurement().profile;
@@ -36,6 +37,10 @@ fn foreign_profile() -> Profile {
         flags,
         narrow_sysenter: vendor == Vendor::Amd,
         compare_restores_flags: vendor == Vendor::Intel,
+        float: FloatRules {
+            in_use: InUse::WhenChanged,
+            ..host.float.clone()
+        },
         ..host.clone()
     }
 }
@@ -134,6 +139,7 @@ fn what_the_adversary_records_replays() {
         "stored",
         "signalled",
         "32-bit",
+        "with AVX",
         "compared",
     ] {
         assert!(output.contains(part), "{output}");
@@ -168,6 +174,38 @@ fn what_the_adversary_records_replays() {
     for order in &orders[..2] {
         seek::check(&store, &folder.path().join(format!("{}.trace", order.name)));
     }
+}
+
+#[test]
+fn a_guest_that_asks_the_time_gets_it_between_interrupts() {
+    let store = Store::at(&*HOME);
+    let folder = TempDir::new().unwrap();
+    let recorder = recorder(&store, &library::default_guest(&store), &Rc::default());
+    clock::order(&store, clock::MILLISECONDS_5).record(&recorder, folder.path());
+    clock::check_on_kvm(&store, folder.path());
+}
+
+#[test]
+fn a_cpu_whose_xsave_fits_no_rule_records_without_avx() {
+    let store = Store::at(&*HOME);
+    let folder = TempDir::new().unwrap();
+    let mut profile = foreign_profile();
+    profile.float.in_use = InUse::Unknown;
+    let recorder = adversarial(&store, profile.clone(), &Rc::default());
+    let guest = Guest {
+        cpu: Some(recorder.highest_level()),
+        ..library::default_guest(&store)
+    };
+    let honest = Recorder::emulated(&store, profile, Backend::Jit);
+    honest.snapshot(&guest, &|_| {}).unwrap();
+    let job = reprise_guest::workloads::own_job(&store, "20 avx rdtsc").unwrap();
+    Order::new("avx".into(), job).record(&recorder, folder.path());
+    let replayer = &mut Replayer::new(&store, Backend::Jit);
+    let (_, output) = library::verify(replayer, folder.path(), "avx").unwrap();
+    assert!(
+        output.contains("refused") && !output.contains("AVX"),
+        "{output}"
+    );
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn the_server_survives_bad_clients() {
         ("forget nothing", "no bookmark `nothing`"),
         ("bookmark kept", "already"),
         ("bookmark 90s", "begins with a letter"),
-        ("last-write flags", "give a general or XMM register"),
+        ("last-write flags", "give a general or vector register"),
         ("back-to 0x10", "was not executed"),
         ("caller", "no call to this function was found"),
         ("origin 0x0", "not in memory"),

@@ -89,17 +89,14 @@ fn arch_lends_the_kernel_that_replaced_the_running_one_with_namespaces() {
 
 #[test]
 #[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
-fn a_kernel_without_virtio_mmio_records_all_but_devices_with_namespaces() {
+fn a_kernel_without_virtio_mmio_has_its_devices_on_pci_with_namespaces() {
     let tree = layouts::red_hat();
     let recorded = tree
         .record(&[], &["sh", "-c", "readlink /bin/sh"])
         .expect(0)
-        .says("lacks CONFIG_VIRTIO_MMIO")
         .says("storing this host's /usr/bin/busybox");
     assert_eq!(recorded.text(), "/reprise/busybox\n");
-    record_with_devices(&tree)
-        .expect(125)
-        .says("CONFIG_VIRTIO_MMIO");
+    assert_eq!(record_with_devices(&tree).expect(0).text(), "on disk");
 }
 
 #[test]

@@ -1,14 +1,12 @@
 //! A guest that has Debian's packages of all the servers, set up and stopped.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use walkdir::WalkDir;
 
 use crate::support::cli::User;
-use crate::support::service::client;
-use crate::support::{lasting, project};
+use crate::support::{images, lasting, project};
 
 const PACKAGES: &str = "apache2,nginx,php-fpm,lighttpd,redis-server,postgresql,logrotate,procps";
 
@@ -27,7 +25,8 @@ pub static NAME: LazyLock<String> = LazyLock::new(|| {
     let name = format!("servers-{}", &hasher.finalize().to_hex()[..8]);
     let marker = lasting("servers").join(&name);
     if !marker.exists() {
-        let root = format!("--rootfs={}", debian().display());
+        let debian = images::debian(&lasting("servers"), PACKAGES);
+        let root = format!("--rootfs={}", debian.display());
         let copy = format!("--copy={}:/fixtures", fixtures.display());
         let options = ["--force", "--engine=emu", "--workdir=/", &root, &copy];
         let command = ["--", "sh", "/fixtures/set-up.sh"];
@@ -38,29 +37,3 @@ pub static NAME: LazyLock<String> = LazyLock::new(|| {
     }
     name
 });
-
-fn debian() -> PathBuf {
-    let path = lasting("servers").join("debian.tar");
-    if !path.exists() {
-        // Its apt reaches the mirror as the host's does, which may be a dated copy.
-        let dump = "dump Acquire::http Acquire::Check-Valid-Until Acquire::Check-Date";
-        let settings = path.with_file_name("apt.conf");
-        let dumped = client("apt-config", &Vec::from_iter(dump.split(' ')));
-        fs::write(&settings, dumped.stdout).unwrap();
-        let partial = path.with_file_name("partial.tar");
-        let args = [
-            "--variant=essential",
-            &format!("--aptopt={}", settings.display()),
-            "--dpkgopt=path-exclude=/usr/share/doc/*",
-            "--dpkgopt=path-exclude=/usr/share/locale/*",
-            "--dpkgopt=path-exclude=/usr/share/man/*.gz",
-            &format!("--include={PACKAGES}"),
-            "bookworm",
-            partial.to_str().unwrap(),
-            "deb http://deb.debian.org/debian bookworm main",
-        ];
-        client("mmdebstrap", &args);
-        fs::rename(partial, &path).unwrap();
-    }
-    path
-}

@@ -147,3 +147,13 @@ fn build_with(
     }
     output.to_str().unwrap().into()
 }
+
+/// A script that moves the descriptors of one of the network card's rings out of RAM, behind the
+/// driver's back, and then uses the card.
+pub fn misuse_card(ring: u8) -> String {
+    format!(
+        "read card _ </sys/class/net/eth0/device/../resource
+        devmem $((card + 0x16)) 16 {ring}; devmem $((card + 0x24)) 32 99
+        ping -c 9 10.0.2.2 >/dev/null"
+    )
+}

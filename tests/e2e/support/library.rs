@@ -10,7 +10,9 @@ use reprise_emulator::{Backend, host};
 use reprise_guest::{Job, Request, System};
 use reprise_linux::{Boot, Kernel};
 use reprise_net::{Config, Network};
+use reprise_pc::Model;
 use reprise_pc::abi::Stream;
+use reprise_pc::model::Level;
 use reprise_pc::profile::Profile;
 use reprise_recorder::{Guest, Recorder, Run, SaveOptions, Streams, World};
 use reprise_replayer::{Replayer, Report, Verdict};
@@ -22,21 +24,12 @@ use super::guests;
 use crate::serving;
 
 pub fn default_guest(store: &Store) -> Guest {
-    let system = System::stored(store).unwrap().expect("the store is filled");
-    Guest {
-        system,
-        memory: Guest::DEFAULT_MEMORY,
-        append: String::new(),
-    }
+    Guest::new(System::stored(store).unwrap().expect("the store is filled"))
 }
 
 /// The default guest with another kernel.
 pub fn guest_with(store: &Store, kernel: &str) -> Guest {
-    let system = System::resolve(store, Some(kernel.as_ref()), None, &|_| {}).unwrap();
-    Guest {
-        system,
-        ..default_guest(store)
-    }
+    Guest::new(System::resolve(store, Some(kernel.as_ref()), None, &|_| {}).unwrap())
 }
 
 /// A recording to make. It can travel into a rig as JSON.
@@ -92,6 +85,7 @@ impl Order {
     pub fn tiny(store: &Store, job: &str) -> Self {
         let image = fs::read(guests::tiny_kernel()).unwrap();
         let boot = Boot {
+            model: Model::current(Level::V2, &Default::default()),
             kernel: &Kernel::parse(&image).unwrap(),
             initrd: &[],
             command_line: "",
@@ -156,7 +150,7 @@ impl Order {
         };
         let run = Run {
             snapshot,
-            disk: self.disk.clone(),
+            disks: self.disk.iter().cloned().collect(),
             job,
             timeout: Some(self.timeout()),
             kernel,

@@ -64,8 +64,7 @@ impl Transition<'_> {
     pub fn effects(&self) -> Vec<Effect> {
         let values = Values::new(self);
         let mut factory = InstructionInfoFactory::new();
-        let code = self.step.code().unwrap_or_default();
-        let rule = RuleBuilder::describe(code, self.step.bitness, &mut factory, Some(&values));
+        let rule = RuleBuilder::describe(&self.step.encoding(), &mut factory, Some(&values));
         let mut slots = Slots::default();
         rule.ops.iter().for_each(|&op| slots.apply(op));
         for slot in PC.slots() {

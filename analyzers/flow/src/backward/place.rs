@@ -42,7 +42,8 @@ impl Place {
             Self::General(number, byte) => {
                 ((*registers.gpr.get(usize::from(number))?).into(), byte, 8)
             }
-            Self::Vector(number, byte) => (*fpu.xmm.get(usize::from(number))?, byte, 16),
+            Self::Vector(number, byte @ ..16) => (*fpu.xmm.get(usize::from(number))?, byte, 16),
+            Self::Vector(number, byte) => (*fpu.upper.get(usize::from(number))?, byte - 16, 16),
             Self::Float(number, byte) => (
                 fpu.st[(0..8).find(|&index| float_number(fpu, index) == number)?],
                 byte,
@@ -65,7 +66,8 @@ impl fmt::Display for Place {
                     gpr::NAMES.get(usize::from(number)).unwrap_or(&"?")
                 )
             }
-            Self::Vector(number, byte) => write!(f, "xmm{number}[{byte}]"),
+            Self::Vector(number, byte @ ..16) => write!(f, "xmm{number}[{byte}]"),
+            Self::Vector(number, byte) => write!(f, "ymm{number}[{byte}]"),
             Self::Float(number, byte) => write!(f, "fpr{number}[{byte}]"),
             Self::Pc(byte) => write!(f, "rip[{byte}]"),
             Self::Memory(address) => write!(f, "physical {address}"),

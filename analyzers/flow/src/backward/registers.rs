@@ -2,11 +2,12 @@
 
 use iced_x86::InstructionInfoFactory;
 use reprise_pc::cpu::bits::gpr::RSP;
+use reprise_replayer::hooks::trail::Encoding;
 use rustc_hash::FxHashMap;
 
 use super::Place;
 use crate::rules::RuleBuilder;
-use crate::rules::op::{FLOATS, GENERAL, VECTORS};
+use crate::rules::op::{FLOATS, GENERAL, VECTOR, VECTORS};
 
 const INSTRUCTIONS_CACHED: usize = 1 << 17;
 
@@ -22,7 +23,10 @@ impl RegisterSet {
     pub fn of(places: impl Iterator<Item = Place>) -> Self {
         let bit = |place| match place {
             Place::General(number, _) => GENERAL.element(16, number.into()).bit(),
-            Place::Vector(number, _) => VECTORS.element(16, number.into()).bit(),
+            Place::Vector(number, byte) => {
+                let register = VECTORS.element(VECTOR, number.into());
+                register.above(byte.into()).bit()
+            }
             // A rule names them by their place in the stack, which varies.
             Place::Float(..) => FLOATS.rows().map(|float| float.bit()).sum(),
             Place::Pc(_) => Self::PC.0,
@@ -54,7 +58,7 @@ impl Writes {
             .fold(1, |key, &byte| key << 8 | u128::from(byte));
         *self.0.entry((bitness, key)).or_insert_with(|| {
             let mut factory = InstructionInfoFactory::new();
-            let rule = RuleBuilder::describe(code, bitness, &mut factory, None);
+            let rule = RuleBuilder::describe(&Encoding::new(code, bitness), &mut factory, None);
             RegisterSet(rule.written() | RegisterSet::PC.0)
         })
     }

@@ -4,17 +4,24 @@ use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfo, InstructionInfoFactory, OpKind,
     Register, RflagsBits as Flag,
 };
+use reprise_replayer::hooks::Selection;
+use reprise_replayer::hooks::trail::Encoding;
 
+use super::avx::Half;
 use super::lane::Lane;
 use super::op::*;
 use super::{Bulk, Values, reads, register, writes};
 use crate::backward::{How, Touch};
+use crate::row::WIDTH;
 
 /// One instruction, and the operations that describe it.
 pub struct RuleBuilder<'a> {
     pub insn: Instruction,
     pub info: &'a InstructionInfo,
     pub bitness: u32,
+    pub selection: Selection,
+    /// While it is set, rules see one half of an AVX instruction as an SSE instruction.
+    pub half: Option<Half>,
     pub values: Option<&'a Values<'a>>,
     /// In bytes.
     pub load: usize,
@@ -24,13 +31,14 @@ pub struct RuleBuilder<'a> {
 }
 
 impl<'a> RuleBuilder<'a> {
-    /// Empty `code` stands for the delivery of an interrupt or an exception.
+    /// An empty encoding stands for the delivery of an interrupt or an exception.
     pub fn describe(
-        code: &[u8],
-        bitness: u32,
+        encoding: &Encoding,
         factory: &'a mut InstructionInfoFactory,
         values: Option<&'a Values<'a>>,
     ) -> Self {
+        let code = encoding.bytes();
+        let bitness = encoding.bitness;
         let insn = Decoder::new(bitness, code, DecoderOptions::NONE).decode();
         let info = factory.info(&insn);
         let [load, store] = match values {
@@ -44,6 +52,8 @@ impl<'a> RuleBuilder<'a> {
             insn,
             info,
             bitness,
+            selection: encoding.selection,
+            half: None,
             values,
             load,
             store,
@@ -52,9 +62,10 @@ impl<'a> RuleBuilder<'a> {
         };
         if code.is_empty() {
             rule.enter_handler();
-        } else if !(rule.control() || rule.integer() || rule.vector()) {
+        } else if !(rule.control() || rule.integer() || rule.vector() || rule.saved_state()) {
             rule.general();
         }
+        rule.clear_upper_half();
         let stack = register(Register::RSP);
         if insn.stack_pointer_increment() != 0 && rule.written() & stack.bit() == 0 {
             rule.adjust(stack, rule.before(stack));
@@ -75,7 +86,7 @@ impl<'a> RuleBuilder<'a> {
 
     /// An operand's value. That of an immediate is always known.
     pub fn known(&self, operand: u32) -> Option<u128> {
-        match self.insn.try_immediate(operand) {
+        match self.insn.try_immediate(self.operand(operand)) {
             Ok(immediate) => Some(immediate.into()),
             Err(_) => self.before(self.source(operand)),
         }
@@ -100,7 +111,15 @@ impl<'a> RuleBuilder<'a> {
         STORED.low(self.store)
     }
 
+    /// The instruction's own number for an operand.
+    pub fn operand(&self, operand: u32) -> u32 {
+        operand + self.half.map_or(0, |half| half.first_source)
+    }
+
     pub fn source(&self, operand: u32) -> Field {
+        if let Some(half) = self.half {
+            return half.sources[operand as usize];
+        }
         match self.insn.op_kind(operand) {
             OpKind::Register => register(self.insn.op_register(operand)),
             _ if self.insn.try_immediate(operand).is_ok() => CONSTANT,
@@ -109,6 +128,9 @@ impl<'a> RuleBuilder<'a> {
     }
 
     pub fn target(&self, operand: u32) -> Field {
+        if let Some(half) = self.half {
+            return half.target;
+        }
         match self.insn.op_kind(operand) {
             OpKind::Register => register(self.insn.op_register(operand)),
             _ => self.stored(),
@@ -122,8 +144,9 @@ impl<'a> RuleBuilder<'a> {
     }
 
     pub fn same_operands(&self) -> bool {
-        self.insn.op1_kind() == OpKind::Register
-            && self.insn.op0_register() == self.insn.op1_register()
+        let [first, second] = [0, 1].map(|operand| self.operand(operand));
+        self.insn.op_kind(second) == OpKind::Register
+            && self.insn.op_register(first) == self.insn.op_register(second)
     }
 
     /// What a write of 32 bits to a general register also clears, with it.
@@ -153,9 +176,11 @@ impl<'a> RuleBuilder<'a> {
                     .enumerate()
                     .filter_map(|(to, lane)| Some((to, *lane.from.get(depth)?))),
             );
-            for run in
-                moves.chunk_by(|last, next| *next == (last.0 + 1, last.1 + 1) && next.1 % 16 != 0)
-            {
+            let continues = |last: &(usize, u16), &(to, from): &(usize, u16)| {
+                let begins_row = to % WIDTH == 0 || usize::from(from) % WIDTH == 0;
+                (to, from) == (last.0 + 1, last.1 + 1) && !begins_row
+            };
+            for run in moves.chunk_by(continues) {
                 let to = spare.part(run[0].0, run.len());
                 let from = Field {
                     start: run[0].1,

@@ -90,10 +90,11 @@ impl RuleBuilder<'_> {
         }
     }
 
-    /// The decoder lists a write to EAX as one to RAX.
+    /// The decoder lists a write to EAX as one to RAX, and AVX's to XMM0 as one to ZMM0.
     fn as_named(&self, used: Register) -> Field {
         let named = self.insn.op0_register();
-        register(if named.is_gpr32() && named.full_register() == used {
+        let is_widened = named.is_gpr32() || named.is_xmm();
+        register(if is_widened && named.full_register() == used {
             named
         } else {
             used

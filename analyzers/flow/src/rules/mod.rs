@@ -8,6 +8,7 @@
 //! step's [`Values`]. It then leaves out what had no say, such as the operand that a CMOV did not
 //! take.
 
+mod avx;
 mod builder;
 mod control;
 mod general;
@@ -15,6 +16,7 @@ mod integer;
 pub mod lane;
 pub mod op;
 pub mod program;
+mod saved_state;
 mod values;
 mod vector;
 
@@ -25,7 +27,7 @@ use program::Program;
 use reprise_replayer::hooks::trail::Encoding;
 pub use values::Values;
 
-use crate::row::Lanes;
+use crate::row::AccessLanes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Lookups {
@@ -58,7 +60,7 @@ pub struct Reach {
 pub struct StepFilter {
     pub touches: u64,
     /// Of its one access, which is the store if it has one.
-    pub lanes: Lanes,
+    pub lanes: AccessLanes,
     pub stores: bool,
 }
 
@@ -93,8 +95,8 @@ pub struct Rule {
     /// The registers that it uses at all, and the lanes of what translated code loads and stores
     /// for it.
     pub touches: u64,
-    pub load: Lanes,
-    pub store: Lanes,
+    pub load: AccessLanes,
+    pub store: AccessLanes,
     /// It loads from where it stores, and `load` is empty.
     pub updates: bool,
     /// Whether the flags that come before it matter, unless that is for later instructions to say.
@@ -137,7 +139,7 @@ pub fn register(register: Register) -> Field {
             GENERAL.part(16 * number + 1, 1)
         }
         _ if register.is_gpr() => GENERAL.part(16 * number, size),
-        _ if register.is_vector_register() => VECTORS.element(16, number % 16),
+        _ if register.is_vector_register() => VECTORS.element(VECTOR, number % 16).low(size),
         _ if register.is_mm() || register.is_st() => FLOATS.part(16 * number, size),
         _ => CONSTANT.low(0),
     }
@@ -153,7 +155,7 @@ impl Rule {
         }: Reach,
         factory: &mut InstructionInfoFactory,
     ) -> Self {
-        let mut draft = RuleBuilder::describe(code.bytes(), code.bitness, factory, None);
+        let mut draft = RuleBuilder::describe(code, factory, None);
         let insn = draft.insn;
         let load = draft.load;
         let info = draft.info;
@@ -178,8 +180,9 @@ impl Rule {
         let looks_up = looks_up || is_pointer_table;
         let address = Vec::from_iter(
             parts
-                .filter(|part| looks_up && part.is_gpr() && part.full_register() != Register::RSP)
-                .map(register),
+                .filter(|part| part.is_gpr() || part.is_vector_register())
+                .filter(|part| looks_up && part.full_register() != Register::RSP)
+                .flat_map(|part| register(part).rows()),
         );
         let address_registers = address.iter().fold(0, |bits, part| bits | part.bit());
         let (programs, needs_flags) = compile(&draft.ops);
@@ -191,8 +194,12 @@ impl Rule {
         };
         let touches = programs[0].touches | address_registers | repeated;
         let bulk = draft.bulk;
-        let load = if updates { 0 } else { draft.loaded().lanes() };
-        let store = draft.stored().lanes();
+        let load = if updates {
+            0
+        } else {
+            draft.loaded().access_lanes()
+        };
+        let store = draft.stored().access_lanes();
         Self {
             touches,
             load,

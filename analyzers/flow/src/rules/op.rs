@@ -1,8 +1,10 @@
 //! What rules are written in: operations, and the slots that they work on. A slot holds one byte's
 //! label.
 
+use reprise_pc::cpu::xsave;
+
 use crate::backward::How;
-use crate::row::{Lanes, WIDTH, low};
+use crate::row::{AccessLanes, Lanes, WIDTH, low};
 
 /// Neighbouring slots, from the lowest byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,26 +13,33 @@ pub struct Field {
     pub len: u16,
 }
 
+/// The size of a YMM register.
+pub const VECTOR: usize = 2 * WIDTH;
+const LARGEST_ACCESS: u16 = xsave::SIZE as u16;
+
 /// Each register begins a row.
 pub const GENERAL: Field = Field {
     start: 0,
     len: 16 * WIDTH as u16,
 };
-/// As FXSAVE lays them out: ST(0) to ST(7), which MMX also uses, and then the SSE registers.
+/// ST(0) to ST(7), which MMX also uses.
 pub const FLOATS: Field = GENERAL.next(8 * 16);
-pub const VECTORS: Field = FLOATS.next(16 * 16);
+/// Each YMM register takes two rows, of which the first is the XMM register.
+pub const VECTORS: Field = FLOATS.next(16 * VECTOR as u16);
 /// The carry, and all other arithmetic flags together.
 pub const FLAGS: Field = VECTORS.next(2);
 /// Those of the x87.
 pub const CONDITIONS: Field = FLAGS.next(1);
 /// The rest last only as long as one instruction.
 pub const SUM: Field = CONDITIONS.next(1);
-pub const SPARE: Field = SUM.next(16);
-pub const FOLDED: Field = SPARE.next(1);
+pub const SPARE: Field = SUM.next(VECTOR as u16);
+/// A result that would overwrite its own source waits here.
+pub const STAGED: Field = SPARE.next(VECTOR as u16);
+pub const FOLDED: Field = STAGED.next(1);
 /// These never have a label.
 pub const CONSTANT: Field = FOLDED.next(16);
-pub const LOADED: Field = CONSTANT.next(512);
-pub const STORED: Field = LOADED.next(512);
+pub const LOADED: Field = CONSTANT.next(LARGEST_ACCESS);
+pub const STORED: Field = LOADED.next(LARGEST_ACCESS);
 /// Only rules that are given values use it.
 pub const PC: Field = STORED.next(8);
 
@@ -94,9 +103,16 @@ impl Field {
 
     /// Its part in each row.
     pub fn rows(self) -> impl Iterator<Item = Self> {
-        (0..self.size())
-            .step_by(WIDTH)
-            .map(move |done| self.above(done).low(WIDTH))
+        let room = |field: Self| WIDTH - usize::from(field.start) % WIDTH;
+        let rests = std::iter::successors(Some(self), move |&rest| Some(rest.above(room(rest))));
+        rests
+            .take_while(|rest| rest.len != 0)
+            .map(move |rest| rest.low(room(rest)))
+    }
+
+    /// The lanes of a load or a store of its size.
+    pub fn access_lanes(self) -> AccessLanes {
+        !AccessLanes::MAX.unbounded_shl(self.len.into())
     }
 
     /// For a mask of the registers that have any label.

@@ -50,8 +50,8 @@ impl<'a> Values<'a> {
         let byte = (slot % WIDTH) as u8;
         let place = if let Some(number) = number_in(GENERAL) {
             Place::General(number, byte)
-        } else if let Some(number) = number_in(VECTORS) {
-            Place::Vector(number, byte)
+        } else if let Some(offset) = VECTORS.offset_of(slot) {
+            Place::Vector((offset / VECTOR) as u8, (offset % VECTOR) as u8)
         } else if let Some(index) = number_in(FLOATS) {
             match self.is_mmx {
                 true => Place::Float(index, byte),

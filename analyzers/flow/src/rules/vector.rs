@@ -1,9 +1,7 @@
-//! SSE and MMX, and the saving of those registers and the x87's.
-
-use std::mem::offset_of;
+//! SSE and MMX, which also serve for each half of most of [AVX](super::avx).
 
 use iced_x86::{Mnemonic, OpKind};
-use reprise_pc::cpu::Fpu;
+use reprise_replayer::vex;
 
 use super::RuleBuilder;
 use super::lane::{Lane, bits, lanes};
@@ -12,29 +10,36 @@ use crate::backward::How;
 
 impl RuleBuilder<'_> {
     pub fn vector(&mut self) -> bool {
+        match vex::is_vex(&self.insn) {
+            true => self.avx(),
+            false => self.sse(),
+        }
+    }
+
+    /// It emits nothing unless it has a rule.
+    pub fn sse(&mut self) -> bool {
         use Mnemonic::*;
-        let mnemonic = self.insn.mnemonic();
+        let mnemonic = vex::base_mnemonic(self.insn.code());
         let to = self.target(0);
         let from = self.source(1);
         let loads = self.insn.op0_kind() == OpKind::Register;
-        let both_registers = loads && self.insn.op1_kind() == OpKind::Register;
+        let both_registers = loads && self.insn.op_kind(self.operand(1)) == OpKind::Register;
         let choice = usize::from(self.insn.immediate8());
         match mnemonic {
             Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu | Lddqu | Movntps | Movntpd
             | Movntdq | Movntdqa | Movntq => self.assign(to, from),
             Movd => self.assign(to, from.low(4)),
             Movq | Movq2dq | Movdq2q => self.assign(to, from.low(8)),
-            Movss if both_registers => self.assign(to.low(4), from),
-            Movsd | Movlps | Movlpd if both_registers || mnemonic != Movsd => {
-                self.assign(to.low(8), from)
-            }
-            Movss | Movsd => self.assign(to, from),
+            Movss if both_registers => self.replace(to.low(4), from),
+            Movsd if both_registers => self.replace(to.low(8), from),
+            Movlps | Movlpd if loads => self.replace(to.low(8), from),
+            Movss | Movsd | Movlps | Movlpd => self.assign(to, from),
             Movhps | Movhpd if !loads => self.assign(to, from.above(8)),
-            Movhps | Movhpd | Movlhps => self.assign(to.above(8), from),
-            Movhlps => self.assign(to.low(8), from.above(8)),
+            Movhps | Movhpd | Movlhps => self.replace(to.above(8), from),
+            Movhlps => self.replace(to.low(8), from.above(8)),
             Pinsrb | Pinsrw | Pinsrd | Pinsrq => {
                 let size = self.insn.memory_size().size();
-                self.assign(to.element(size, choice % (to.size() / size)), from);
+                self.replace(to.element(size, choice % (to.size() / size)), from);
             }
             Pextrb | Pextrw | Pextrd | Pextrq | Extractps => {
                 let size = if mnemonic == Pextrw {
@@ -52,22 +57,36 @@ impl RuleBuilder<'_> {
             Pand | Andps | Andpd => self.bitwise(Some(0)),
             Por | Orps | Orpd => self.bitwise(Some(0xff)),
             Pandn | Andnps | Andnpd | Pxor | Xorps | Xorpd | Paddb | Psubb | Paddusb | Psubusb
-            | Pminub | Pmaxub | Pavgb => _ = self.combine(from),
+            | Paddsb | Psubsb | Pminub | Pmaxub | Pminsb | Pmaxsb | Pavgb | Psignb => {
+                _ = self.combine(from)
+            }
             Paddw | Psubw => self.add_elements(2),
             Paddd | Psubd => self.add_elements(4),
             Paddq | Psubq => self.add_elements(8),
-            Pmullw | Pmulhuw | Pmaddubsw => self.by_element(2, Op::Fill),
-            Pmulld | Pmaddwd => self.by_element(4, Op::Fill),
-            Pmuludq => self.by_element(8, Op::Fill),
+            Pmullw | Pmulhw | Pmulhuw | Pmulhrsw | Pmaddubsw | Paddsw | Paddusw | Psubsw
+            | Psubusw | Pminsw | Pminuw | Pmaxsw | Pmaxuw | Pavgw | Psignw => {
+                self.by_element(2, Op::Fill)
+            }
+            Pmulld | Pmaddwd | Pminsd | Pminud | Pmaxsd | Pmaxud | Psignd | Addps | Subps
+            | Addsubps | Mulps | Divps | Minps | Maxps => self.by_element(4, Op::Fill),
+            Pmuludq | Pmuldq | Psadbw | Addpd | Subpd | Addsubpd | Mulpd | Divpd | Minpd
+            | Maxpd => self.by_element(8, Op::Fill),
             Pcmpeqb | Pcmpgtb => self.by_element(1, Op::Compare),
             Pcmpeqw | Pcmpgtw => self.by_element(2, Op::Compare),
             Pcmpeqd | Pcmpgtd => self.by_element(4, Op::Compare),
+            Pcmpeqq | Pcmpgtq => self.by_element(8, Op::Compare),
             _ => match self.rearranged() {
                 Some(row) => self.route(to, row),
-                None => return self.float_state(),
+                None => return false,
             },
         }
         true
+    }
+
+    /// Changes part of the first operand.
+    fn replace(&mut self, part: Field, from: Field) {
+        self.update();
+        self.assign(part, from);
     }
 
     fn by_element(&mut self, size: usize, mix: fn(Field, Field) -> Op) {
@@ -94,7 +113,8 @@ impl RuleBuilder<'_> {
         let new = lanes(self.source(1));
         let size = self.source(0).size();
         let choice = self.insn.immediate8();
-        let counts = self.insn.op1_kind() == OpKind::Immediate8;
+        let counts = self.source(1) == CONSTANT;
+        let half = self.half.map_or(0, |half| half.index);
         let element =
             |row: &[Lane], size: usize, index: usize| bits(row, (8 * size * index) as i64, size);
         let interleave = |width: usize, half: usize| {
@@ -115,6 +135,12 @@ impl RuleBuilder<'_> {
                 })
                 .collect()
         };
+        let blend = |width: usize| {
+            let first = half * size / width;
+            let row = |index| [&old, &new][usize::from(choice >> ((first + index) % 8) & 1)];
+            let lanes = (0..size / width).flat_map(|index| element(row(index), width, index));
+            lanes.collect()
+        };
         let shift = |width: usize, bit: i64| {
             old.chunks(width)
                 .flat_map(|it| bits(it, bit * i64::from(choice), width))
@@ -133,7 +159,7 @@ impl RuleBuilder<'_> {
                 .map(|parts| Lane::mixed(how, parts))
                 .collect()
         };
-        Some(match self.insn.mnemonic() {
+        Some(match vex::base_mnemonic(self.insn.code()) {
             Movddup => [0, 0].map(|index| element(&new, 8, index)).concat(),
             Punpcklbw => interleave(1, 0),
             Punpcklwd => interleave(2, 0),
@@ -149,10 +175,13 @@ impl RuleBuilder<'_> {
             Pshuflw => [shuffle([&new, &new], 2), element(&new, 8, 1)].concat(),
             Pshufhw => [element(&new, 8, 0), shuffle([&new[8..], &new[8..]], 2)].concat(),
             Shufpd => [
-                element(&old, 8, (choice & 1).into()),
-                element(&new, 8, (choice >> 1 & 1).into()),
+                element(&old, 8, (choice >> (2 * half) & 1).into()),
+                element(&new, 8, (choice >> (2 * half + 1) & 1).into()),
             ]
             .concat(),
+            Pblendw => blend(2),
+            Blendps | Vpblendd => blend(4),
+            Blendpd => blend(8),
             Palignr => bits(&[&new[..], &old].concat(), 8 * i64::from(choice), size),
             Psrldq => shift(16, 8),
             Pslldq => shift(16, -8),
@@ -165,6 +194,8 @@ impl RuleBuilder<'_> {
             Packuswb | Packsswb => narrow(&[&old[..], &new].concat(), 2, How::Adjusted),
             Pmovzxbw => zero_extend(1, 2),
             Pmovzxbd => zero_extend(1, 4),
+            Pmovzxwd => zero_extend(2, 4),
+            Pmovzxdq => zero_extend(4, 8),
             Pmovsxbw => sign_extend(1, 2),
             Pmovsxbd => sign_extend(1, 4),
             Pmovmskb => narrow(&new, 8, How::Computed),
@@ -183,47 +214,5 @@ impl RuleBuilder<'_> {
             }
             _ => return None,
         })
-    }
-
-    fn float_state(&mut self) -> bool {
-        use Mnemonic::*;
-        let registers = FLOATS.part(
-            0,
-            FLOATS.size() + VECTORS.size() * self.bitness as usize / 64,
-        );
-        let parts = |image: Field| {
-            [
-                image.part(offset_of!(Fpu, st), registers.size()),
-                image.part(offset_of!(Fpu, status), 2),
-            ]
-        };
-        match self.insn.mnemonic() {
-            Fxsave | Fxsave64 => {
-                let [saved, status] = parts(STORED);
-                self.emit(Op::Copy(saved, registers));
-                self.emit(Op::Fill(status, CONDITIONS));
-            }
-            Fxrstor | Fxrstor64 => {
-                let [saved, status] = parts(LOADED);
-                self.emit(Op::Copy(registers, saved));
-                self.emit(Op::Fill(CONDITIONS, status));
-            }
-            Frstor => {
-                let saved = self.loaded().above(self.load.saturating_sub(8 * 10));
-                for (index, float) in FLOATS.rows().enumerate() {
-                    self.route(float, lanes(saved.element(10, index)));
-                }
-                self.emit(Op::Compare(CONDITIONS, self.loaded()));
-            }
-            Fxch => {
-                let one = self.source(0);
-                let other = self.source(1);
-                self.assign(SPARE.low(one.size()), one);
-                self.assign(one, other);
-                self.assign(other, SPARE);
-            }
-            _ => return false,
-        }
-        true
     }
 }

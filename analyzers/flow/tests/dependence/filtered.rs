@@ -12,7 +12,7 @@ use crate::programs::{Generator, INPUT, SAVE_AREA};
 use crate::{Bench, CODE, START, WARMING, option};
 
 /// All that the programs may write.
-const SIZE: usize = SAVE_AREA as usize + 512;
+const SIZE: usize = SAVE_AREA as usize + reprise_pc::cpu::xsave::SIZE;
 /// A function in another page, which takes so long that the trail may pause.
 const IDLE: u64 = CODE + 0x8000;
 /// `mov ecx, 600; dec ecx; jnz $-2; ret`

@@ -132,7 +132,7 @@ fn check(bitness: u32) {
     let mut claimed = 0;
     let mut translated = 0;
     let mut failures = Vec::<(Vec<String>, usize, u32)>::new();
-    for _ in 0..option("REPRISE_CASES", 600) {
+    for _ in 0..option("REPRISE_CASES", 1200) {
         let (code, body) = generator.program();
         let rng = &mut generator.rng;
         // Equal and extreme values decide more comparisons.
@@ -188,7 +188,7 @@ fn check(bitness: u32) {
         &failures[..failures.len().min(12)]
     );
     // To label everything would pass too.
-    assert!(generator.forms() > 500 && translated > 0 && (found..2 * found).contains(&claimed));
+    assert!(generator.forms() > 1200 && translated > 0 && (found..2 * found).contains(&claimed));
 }
 
 #[test]

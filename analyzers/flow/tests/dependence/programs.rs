@@ -7,23 +7,39 @@ use iced_x86::{
     Code, CpuidFeature, Decoder, DecoderOptions, Encoder, FlowControl, Instruction,
     InstructionInfoFactory, MemoryOperand, Mnemonic, OpAccess, OpKind, Register,
 };
+use reprise_pc::cpu::bits::xcr0;
+use reprise_pc::cpu::xsave;
 
 /// RBP points to it, and RSP to its last quarter.
-pub const DATA: i64 = 1024;
+pub const DATA: i64 = 1280;
 /// The part that instructions use. The registers are left after it.
 pub const INPUT: i64 = 256;
-/// Where a burst saves the x87's and SSE's state.
+/// Where a burst saves the x87's and the vector registers. It is aligned.
 pub const SAVE_AREA: i64 = DATA;
+/// Where constants pass through on their way to a vector register.
+const SCRATCH: i64 = DATA - 256;
 
 pub struct Generator {
     pub rng: Rng,
     bitness: u32,
     /// For the x87 and for MMX, which do not mix: some forms of each mnemonic.
     catalogs: [Vec<Vec<Instruction>>; 2],
+    /// Masked moves and gathers, with any address.
+    masked: Vec<Instruction>,
 }
 
 fn at(offset: i64) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RBP, offset)
+}
+
+/// Its mask is not followed, so it must be given a constant one.
+fn is_masked(insn: &Instruction) -> bool {
+    use Mnemonic::*;
+    insn.is_vsib()
+        || matches!(
+            insn.mnemonic(),
+            Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq
+        )
 }
 
 /// What is left out depends on registers that keep no labels, or needs its operands prepared.
@@ -41,6 +57,13 @@ fn is_usable(insn: &Instruction, factory: &mut InstructionInfoFactory) -> bool {
             | Fxsave64
             | Fxrstor
             | Fxrstor64
+            | Xsave
+            | Xsave64
+            | Xrstor
+            | Xrstor64
+            | Xgetbv
+            | Vldmxcsr
+            | Vstmxcsr
             | Ldmxcsr
             | Stmxcsr
             | Popf
@@ -59,8 +82,9 @@ fn is_usable(insn: &Instruction, factory: &mut InstructionInfoFactory) -> bool {
     let strays = insn.is_string_instruction()
         || matches!(
             insn.mnemonic(),
-            Enter | Leave | Xlatb | Maskmovq | Maskmovdqu | Pusha | Pushad
+            Enter | Leave | Xlatb | Maskmovq | Maskmovdqu | Vmaskmovdqu | Pusha | Pushad
         )
+        || is_masked(insn)
         || matches!(insn.mnemonic(), Bt | Bts | Btr | Btc) && insn.op0_kind() == OpKind::Memory
         || insn.is_stack_instruction() && insn.op0_register().full_register() == Register::RSP;
     let keeps_frame = factory.info(insn).used_registers().iter().all(|used| {
@@ -84,10 +108,11 @@ impl Generator {
             rng: Rng::with_seed(seed),
             bitness,
             catalogs: Default::default(),
+            masked: Vec::new(),
         };
         let mut forms = BTreeMap::<Code, Vec<Instruction>>::new();
         let mut factory = InstructionInfoFactory::new();
-        for _ in 0..200_000 {
+        for round in 0..400_000 {
             let rng = &mut generator.rng;
             let prefix = rng
                 .choice([&[][..], &[], &[0x66], &[0x66], &[0xf2], &[0xf3]])
@@ -96,9 +121,20 @@ impl Generator {
             let escape = rng
                 .choice([&[][..], &[], &[0x0f], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]])
                 .unwrap();
-            let bytes = [prefix, rex.as_slice(), escape, &rng.u128(..).to_le_bytes()].concat();
+            // VEX has three opcode maps. Many instructions need its register field to be all ones.
+            let unused = rng.choice([0, 0x78]).unwrap();
+            let vex = [0xc4, rng.u8(..) & 0xe0 | rng.u8(1..4), rng.u8(..) | unused];
+            let start = match round % 2 {
+                0 => [prefix, rex.as_slice(), escape].concat(),
+                _ => vex.into(),
+            };
+            let bytes = [start, rng.u128(..).to_le_bytes().into()].concat();
             let mut insn = Decoder::new(bitness, &bytes, DecoderOptions::NONE).decode();
-            if insn.op_kinds().any(|kind| kind == OpKind::Memory)
+            if is_masked(&insn) && generator.masked.len() < 400 {
+                generator.masked.push(insn);
+            }
+            if !is_masked(&insn)
+                && insn.op_kinds().any(|kind| kind == OpKind::Memory)
                 && insn.mnemonic() != Mnemonic::Lea
             {
                 insn.set_memory_base(Register::RBP);
@@ -106,8 +142,8 @@ impl Generator {
                 insn.set_memory_index_scale(1);
                 insn.set_memory_displ_size(bitness / 8);
                 insn.set_segment_prefix(Register::None);
-                let alignment = if rng.bool() { -16 } else { -1 };
-                insn.set_memory_displacement64((rng.i64(0..INPUT - 16) & alignment) as u64);
+                let alignment = if rng.bool() { -32 } else { -1 };
+                insn.set_memory_displacement64((rng.i64(0..INPUT - 32) & alignment) as u64);
             }
             if forms.get(&insn.code()).is_none_or(|known| known.len() < 12)
                 && is_usable(&insn, &mut factory)
@@ -157,9 +193,9 @@ impl Generator {
             .map(|number| (first + number, moves, 8));
         let vectors = (0..count).map(|number| {
             (
-                Register::XMM0 + number,
-                [Code::Movups_xmm_xmmm128, Code::Movups_xmmm128_xmm],
-                16,
+                Register::YMM0 + number,
+                [Code::VEX_Vmovups_ymm_ymmm256, Code::VEX_Vmovups_ymmm256_ymm],
+                32,
             )
         });
         let mmx = (0..8 * u32::from(is_mmx)).map(|number| {
@@ -172,8 +208,90 @@ impl Generator {
         general.chain(vectors).chain(mmx).collect()
     }
 
-    /// A look-up in a table, or a copy or a fill of a few bytes.
+    /// Fills a vector register with constants.
+    fn constant(
+        &mut self,
+        vector: Register,
+        mut word: impl FnMut(&mut Rng) -> u32,
+    ) -> Vec<Instruction> {
+        let mut code = Vec::new();
+        for offset in (SCRATCH..).step_by(4).take(8) {
+            code.push(Instruction::with2(
+                Code::Mov_rm32_imm32,
+                at(offset),
+                word(&mut self.rng),
+            ));
+        }
+        let whole = Register::YMM0 + vector.number() as u32;
+        code.push(Instruction::with2(
+            Code::VEX_Vmovups_ymm_ymmm256,
+            whole,
+            at(SCRATCH),
+        ));
+        code.into_iter().map(Result::unwrap).collect()
+    }
+
+    /// A masked move or a gather, after the code that gives it a mask and indexes.
+    fn masked_move(&mut self) -> Vec<Instruction> {
+        let mut insn = *self.rng.choice(&self.masked).unwrap();
+        insn.set_memory_base(Register::RBP);
+        insn.set_memory_index_scale(1);
+        insn.set_memory_displ_size(self.bitness / 8);
+        insn.set_memory_displacement64(self.rng.u64(..INPUT as u64 - 64));
+        let mask = insn.op_register(if insn.is_vsib() { 2 } else { 1 });
+        let mut code = self.constant(mask, |rng| rng.u32(..));
+        if insn.is_vsib() {
+            let mut is_high = true;
+            code.extend(self.constant(insn.memory_index(), |rng| {
+                is_high = !is_high;
+                if is_high && insn.is_vsib64() {
+                    0
+                } else {
+                    rng.u32(..56)
+                }
+            }));
+        } else {
+            insn.set_memory_index(Register::None);
+        }
+        code.push(insn);
+        code
+    }
+
+    /// Saves some components, changes a register, and restores some. A component that was not saved
+    /// gets its initial value.
+    fn save_and_restore(&mut self) -> Vec<Instruction> {
+        let header = SAVE_AREA + xsave::HEADER as i64;
+        let mut code = Vec::new();
+        for offset in (header..).step_by(4).take(xsave::HEADER_READ / 4) {
+            code.push(Instruction::with2(Code::Mov_rm32_imm32, at(offset), 0));
+        }
+        let changed = Register::YMM0 + self.rng.u32(..8);
+        let place = at(self.rng.i64(0..INPUT - 32));
+        // MXCSR is saved with either of these, and must be valid.
+        let saved = self.rng.choice([xcr0::SSE, xcr0::AVX, xcr0::ALL]).unwrap();
+        let restored = self.rng.u64(..8) & (saved | !xcr0::X87);
+        code.extend([
+            Instruction::with2(Code::Mov_r32_imm32, Register::EDX, 0),
+            Instruction::with2(Code::Mov_r32_imm32, Register::EAX, saved as u32),
+            Instruction::with1(Code::Xsave_mem, at(SAVE_AREA)),
+            Instruction::with2(Code::VEX_Vmovups_ymm_ymmm256, changed, place),
+            Instruction::with2(Code::Mov_r32_imm32, Register::EAX, restored as u32),
+            Instruction::with1(Code::Xrstor_mem, at(SAVE_AREA)),
+        ]);
+        code.into_iter().map(Result::unwrap).collect()
+    }
+
+    /// An instruction that needs its operands prepared.
     fn idiom(&mut self) -> Vec<Instruction> {
+        match self.rng.u8(..5) {
+            0 => self.masked_move(),
+            1 => self.save_and_restore(),
+            _ => self.scalar_idiom(),
+        }
+    }
+
+    /// A look-up in a table, or a copy or a fill of a few bytes.
+    fn scalar_idiom(&mut self) -> Vec<Instruction> {
         let [index, value] = [(); 2].map(|()| Register::AL + self.rng.u32(..4));
         let is_wide = self.bitness == 64;
         let (base, chooser) = if is_wide {
@@ -216,7 +334,7 @@ impl Generator {
         let mut burst = Vec::new();
         for _ in 0..self.rng.u8(1..6) {
             let (register, [load, store], _) = *self.rng.choice(&registers).unwrap();
-            let place = at(self.rng.i64(0..INPUT - 16));
+            let place = at(self.rng.i64(0..INPUT - 32));
             match self.rng.u8(..16) {
                 0..4 => burst.push(Instruction::with2(load, register, place).unwrap()),
                 4..8 => burst.push(Instruction::with2(store, place, register).unwrap()),
@@ -241,10 +359,10 @@ impl Generator {
         self.encode(&burst).unwrap()
     }
 
-    /// Stores the SSE registers after the input.
+    /// Stores the vector registers after the input.
     pub fn store_vectors(&self) -> Vec<u8> {
         let vectors = self.registers(false).into_iter();
-        let vectors = vectors.filter(|(register, ..)| register.is_xmm());
+        let vectors = vectors.filter(|(register, ..)| register.is_ymm());
         let stores = vectors.map(|(register, [_, store], size)| {
             let place = at(INPUT + size * register.number() as i64);
             Instruction::with2(store, place, register).unwrap()
@@ -263,7 +381,7 @@ impl Generator {
             program.push(Instruction::with2(
                 load,
                 register,
-                at(self.rng.i64(0..INPUT - 16)),
+                at(self.rng.i64(0..INPUT - 32)),
             ));
         }
         program.extend(
@@ -276,7 +394,7 @@ impl Generator {
             0x80,
         ));
         for _ in 0..self.rng.u8(1..8) {
-            match self.rng.u8(..12) {
+            match self.rng.u8(..10) {
                 0 => body.extend(self.idiom()),
                 _ => {
                     let forms = self

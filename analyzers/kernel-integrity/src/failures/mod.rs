@@ -197,6 +197,7 @@ impl Failures {
             Ending::Reset | Ending::TripleFault => asked(&[Shutdown::Reboot]),
             Ending::PoweredOff => asked(&[Shutdown::PowerOff]),
             Ending::Stuck => asked(&[Shutdown::Halt, Shutdown::PowerOff]),
+            Ending::Panicked => self.has_panicked,
             Ending::Misuse => false,
             Ending::Exited(_)
             | Ending::Failed

@@ -297,7 +297,8 @@ impl Monitor<'_, '_> {
                 ));
             }
             Operand::Register(register) if register.is_ip() => Place::pc(word_size),
-            Operand::Register(register) if register.is_xmm() => (0..16)
+            Operand::Register(register) if register.is_vector_register() => (0..register.size()
+                as u8)
                 .map(|byte| Place::Vector(register.number() as u8, byte))
                 .collect(),
             Operand::Register(high) if (Register::AH..=Register::BH).contains(&high) => {

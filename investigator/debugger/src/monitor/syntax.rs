@@ -112,7 +112,8 @@ fn register(text: &str) -> Option<Register> {
         "SP" => Some(Register::RSP),
         _ => Register::values()
             .filter(|register| {
-                register.is_gpr() || register.is_ip() || register.is_xmm() && register.number() < 16
+                let is_vector = register.is_xmm() || register.is_ymm();
+                register.is_gpr() || register.is_ip() || is_vector && register.number() < 16
             })
             .find(is_named),
     }
@@ -137,7 +138,8 @@ fn operand(text: &str) -> Result<Operand, String> {
         relative,
     );
     operand.ok_or(
-        "give a general or XMM register, an address such as 0x1234, or one such as rsp+0x10".into(),
+        "give a general or vector register, an address such as 0x1234, or one such as rsp+0x10"
+            .into(),
     )
 }
 

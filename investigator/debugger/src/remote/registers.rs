@@ -10,6 +10,7 @@ use crate::subject::register_name;
 
 const CORE: &str = "org.gnu.gdb.i386.core";
 const SSE: &str = "org.gnu.gdb.i386.sse";
+const AVX: &str = "org.gnu.gdb.i386.avx";
 
 const FLAGS: [(&str, u8); 12] = [
     ("CF", 0),
@@ -209,6 +210,11 @@ impl RegisterFile {
             );
         }
         add(SSE, "mxcsr", "int", 4, if_running(fpu.mxcsr.into()));
+        // GDB joins these to the XMM registers, and shows `ymm0` and so on.
+        for number in (0..count).filter(|_| cpu.has_avx()) {
+            let upper = is_running.then_some(fpu.upper[number]);
+            add(AVX, &format!("ymm{number}h"), "uint128", 16, upper);
+        }
         // GDB 13 aborts if a 32-bit Linux program has these.
         for (name, index) in [("fs_base", seg::FS), ("gs_base", seg::GS)]
             .into_iter()

@@ -23,7 +23,8 @@ fn describe_hop(Hop { step, byte, how }: &Hop, word_size: u8) -> String {
             register_name(gpr::NAMES[usize::from(number)], word_size)
         }
         (None, Place::Pc(_)) => register_name("rip", word_size),
-        (None, Place::Vector(number, _)) => format!("xmm{number}"),
+        (None, Place::Vector(number, ..16)) => format!("xmm{number}"),
+        (None, Place::Vector(number, _)) => format!("ymm{number}"),
         (None, place) => place.to_string(),
     };
     let action = match how {

@@ -228,7 +228,7 @@ impl Code {
                 let length = guest.read_user(VirtAddr(next), &mut bytes);
                 let insn = Decoder::with_ip(bitness, &bytes[..length], next, DecoderOptions::NONE)
                     .decode();
-                uses_vectors |= insn.op0_register().is_xmm();
+                uses_vectors |= insn.op0_register().is_vector_register();
                 let low_bits = |mask: u64| {
                     [mask as u32, !mask as u32]
                         .iter()

@@ -12,21 +12,21 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use iced_x86::{Formatter, IntelFormatter, Mnemonic};
+use iced_x86::{Formatter, IntelFormatter};
 use observed::Interruption;
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, NoDevices, Probe, Registers, Stop, Until};
-use reprise_pc::model::Cpuid;
+use reprise_pc::model::{Cpuid, Level};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Ram, VirtAddr};
 
 use crate::core::Core;
 use crate::first_runs::SeenInstructions;
 use crate::hooks::{Hooks, Ledger, RunExit, SystemRegisters, Trail};
-use crate::interpreter::{Interpreter, Step};
+use crate::host;
+use crate::interpreter::{Interpreter, Step, is_transcendental};
 use crate::jit::{self, Jit};
 use crate::trail_writer::TrailWriter;
-
 use crate::trap::Trap;
 
 /// How the emulator runs guest code. Both give the same results, and the interpreter is the
@@ -43,6 +43,14 @@ pub enum Backend {
 pub struct Fault {
     pub vector: u8,
 }
+
+/// The guest's CPU has instructions that run on the host, and the host lacks them.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the guest's CPU is {0}, and this host's lacks AVX2, FMA or another part of that; use a newer \
+     host, or record with --cpu x86-64-v2"
+)]
+pub struct HostTooOld(pub Level);
 
 /// An x86-64 CPU in software. One emulator can serve many runs, and its translations carry over
 /// between them.
@@ -83,14 +91,6 @@ pub(crate) enum Stepped {
     Jumped,
     Stopped(RunExit),
     Trapped(Trap),
-}
-
-fn is_transcendental(mnemonic: Mnemonic) -> bool {
-    use Mnemonic::*;
-    matches!(
-        mnemonic,
-        Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1
-    )
 }
 
 impl Emulator {
@@ -411,6 +411,9 @@ impl Cpu for Emulator {
     }
 
     fn set_cpuid(&mut self, cpuid: &Cpuid) -> Result<(), CpuError> {
+        if cpuid.level() > host::level() {
+            return Err(HostTooOld(cpuid.level()).into());
+        }
         self.interpreter.cpuid.clone_from(cpuid);
         Ok(())
     }

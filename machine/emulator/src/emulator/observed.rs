@@ -104,6 +104,7 @@ impl Emulator {
                 bytes: step.bytes,
                 length: step.insn.len() as u8,
             };
+            executed.selection = step.selection;
             executed.stray_return = step.stray_return;
             hook = step.hook;
             code = step.insn.code();

@@ -3,6 +3,9 @@
 use reprise_pc::cpu::{CpuState, Registers, Table};
 use reprise_pc::{PhysAddr, VirtAddr};
 
+use super::Selection;
+use super::trail::Encoding;
+
 /// An instruction that has just completed, or an exception or interrupt that has just been
 /// delivered.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +21,7 @@ pub struct Executed {
     /// In order. They are all here if its ring's instructions are hooked, and otherwise only the
     /// watched.
     pub accesses: Vec<Access>,
+    pub selection: Selection,
     pub stray_return: Option<StrayReturn>,
     /// The system registers as they were before, if it changed them.
     pub system_registers: Option<Box<SystemRegisters>>,
@@ -37,6 +41,7 @@ impl Executed {
             user: state.cpl() == 3,
             bitness: state.bitness(),
             accesses: Vec::new(),
+            selection: Selection::ALL,
             stray_return: None,
             system_registers: None,
         }
@@ -45,6 +50,12 @@ impl Executed {
     /// The instruction's address, or that of the one which faulted or was interrupted.
     pub fn pc(&self) -> VirtAddr {
         VirtAddr(self.before.rip)
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        let mut encoding = Encoding::new(self.code().unwrap_or_default(), self.bitness);
+        encoding.selection = self.selection;
+        encoding
     }
 
     /// The instruction's bytes, if it is one.

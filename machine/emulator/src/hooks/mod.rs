@@ -6,6 +6,7 @@
 
 mod executed;
 mod ledger;
+mod selection;
 pub mod trail;
 pub(crate) mod trail_filter;
 mod watches;
@@ -18,6 +19,7 @@ pub use executed::{Access, Action, Executed, StrayReturn, SystemRegisters};
 pub use ledger::Ledger;
 use reprise_pc::cpu::{CpuState, Stop};
 use reprise_pc::{PhysAddr, StoreFilter, VirtAddr};
+pub use selection::Selection;
 pub use trail::Trail;
 pub use trail_filter::{Marks, TrailFilter};
 pub use watches::{Watches, Watchlist};

@@ -9,8 +9,9 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-
 use reprise_pc::{PhysAddr, VirtAddr};
+
+use super::Selection;
 
 /// Steps with none missing between them. It is shown before any event that follows them.
 #[derive(Debug, Default)]
@@ -55,6 +56,7 @@ pub struct Encoding {
     bytes: [u8; 15],
     length: u8,
     pub bitness: u32,
+    pub selection: Selection,
 }
 
 /// What is known of an interpreted step beyond its [`TrailStep`].
@@ -83,6 +85,7 @@ impl Encoding {
             bytes,
             length: code.len() as u8,
             bitness,
+            selection: Selection::ALL,
         }
     }
 

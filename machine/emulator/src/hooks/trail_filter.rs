@@ -1,17 +1,19 @@
 //! Leaving out of the trail the steps that cannot matter to its reader.
 //!
-//! The reader marks bytes of RAM and SSE registers. While the trail is paused, the guest runs
+//! The reader marks bytes of RAM and vector registers. While the trail is paused, the guest runs
 //! translations that write no steps, and only test the marks of what they use. The first step that
 //! uses anything marked resumes the trail. It then misses nothing until the reader has read it,
 //! brought the marks up to date, and said that it may pause again.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use iced_x86::{Instruction, Mnemonic, OpKind};
 use memmap2::{MmapOptions, MmapRaw};
 use reprise_pc::Ram;
+
+use crate::vex;
 
 /// Translated code tests whole words, and so may read this many bytes beyond the last mark.
 const SLACK: usize = 16;
@@ -25,7 +27,7 @@ const SLACK: usize = 16;
 pub struct TrailFilter {
     /// A bit for each byte of RAM.
     marks: MmapRaw,
-    vectors: AtomicU16,
+    vectors: AtomicU32,
     may_pause: AtomicBool,
 }
 
@@ -49,7 +51,7 @@ impl TrailFilter {
         let _ = marks.advise(memmap2::Advice::NoHugePage);
         Ok(Self {
             marks: marks.into(),
-            vectors: AtomicU16::new(0),
+            vectors: AtomicU32::new(0),
             may_pause: AtomicBool::new(true),
         })
     }
@@ -62,8 +64,9 @@ impl TrailFilter {
         })
     }
 
-    /// Marks the SSE registers whose bits are set, and no others.
-    pub fn mark_vectors(&self, vectors: u16) {
+    /// Marks the registers whose bits are set, and no others: each vector register has a bit
+    /// for its lower half, and then one for its upper half.
+    pub fn mark_vectors(&self, vectors: u32) {
         self.vectors.store(vectors, Relaxed);
     }
 
@@ -76,7 +79,7 @@ impl TrailFilter {
         self.may_pause.load(Relaxed)
     }
 
-    pub(crate) fn vectors(&self) -> u16 {
+    pub(crate) fn vectors(&self) -> u32 {
         self.vectors.load(Relaxed)
     }
 
@@ -97,21 +100,21 @@ impl Marks<'_> {
         self.0.get(index).map_or(0, |word| word.load(Relaxed))
     }
 
-    /// A bit for each of the 16 bytes from this address on.
+    /// A bit for each of the 32 bytes from this address on.
     #[inline(always)]
-    pub fn get(self, address: u64) -> u16 {
+    pub fn get(self, address: u64) -> u32 {
         let index = address as usize / 64;
         let shift = address % 64;
         let mut bits = self.word(index) >> shift;
-        if shift > 48 {
+        if shift > 32 {
             bits |= self.word(index + 1) << (64 - shift);
         }
-        bits as u16
+        bits as u32
     }
 
     /// Flips the marks that [`get`](Self::get) gives in these bits.
     #[inline(always)]
-    pub fn flip(self, address: u64, bits: u16) {
+    pub fn flip(self, address: u64, bits: u32) {
         let both = u128::from(bits) << (address % 64);
         for (index, bits) in (address as usize / 64..).zip([both as u64, (both >> 64) as u64]) {
             // A store that changes nothing would still make the host allocate the page.
@@ -139,17 +142,26 @@ impl Marks<'_> {
     }
 }
 
-/// A bit for each SSE register that an instruction may read or write.
-pub(crate) fn vectors_used(insn: &Instruction) -> u16 {
+/// The registers that an instruction may read or write, as [`TrailFilter::mark_vectors`] has them.
+pub(crate) fn vectors_used(insn: &Instruction) -> u32 {
     use Mnemonic::*;
+    const LOWER: u32 = 0x5555_5555;
+    // AVX clears an upper half that it does not compute.
+    let first = if vex::is_vex(insn) { 0b11 } else { 0b01 };
     let implied = match insn.mnemonic() {
-        Fxsave | Fxsave64 | Fxrstor | Fxrstor64 => u16::MAX,
-        Blendvps | Blendvpd | Pblendvb | Sha256rnds2 | Pcmpistrm | Pcmpestrm | Pcmpestrm64 => 1,
+        Fxsave | Fxsave64 | Fxrstor | Fxrstor64 => LOWER,
+        Vzeroupper => !LOWER,
+        Xsave | Xsave64 | Xrstor | Xrstor64 | Vzeroall => u32::MAX,
+        Blendvps | Blendvpd | Pblendvb | Sha256rnds2 => first,
+        Pcmpistrm | Pcmpestrm | Pcmpestrm64 | Vpcmpistrm | Vpcmpestrm | Vpcmpestrm64 => first,
         _ => 0,
     };
-    (0..insn.op_count())
-        .filter(|&operand| insn.op_kind(operand) == OpKind::Register)
-        .map(|operand| insn.op_register(operand))
-        .filter(|register| register.is_xmm())
-        .fold(implied, |all, register| all | 1 << (register.number() % 16))
+    let used = (0..insn.op_count()).map(|operand| match insn.op_kind(operand) {
+        OpKind::Memory => insn.memory_index(),
+        _ => insn.op_register(operand),
+    });
+    used.filter(|register| register.is_vector_register())
+        .fold(implied, |all, register| {
+            all | first << (register.number() % 16 * 2)
+        })
 }

@@ -3,6 +3,7 @@
 mod cores;
 mod flags;
 mod float;
+mod in_use;
 mod segments;
 mod signal;
 mod strings;
@@ -12,7 +13,9 @@ use std::sync::LazyLock;
 
 pub use cores::keep_to_one_kind_of_core;
 use reprise_pc::cpu::Vendor;
+use reprise_pc::model::Level;
 use reprise_pc::profile::flags::FlagRules;
+use reprise_pc::profile::float::{FloatRules, Function};
 use reprise_pc::profile::{Extra, Profile};
 pub use strings::inexact_strings;
 
@@ -25,6 +28,32 @@ pub struct Measurement {
     /// This process may be moved between two kinds of core at any time, so that no measurement of
     /// undefined flags holds. The host then cannot record on KVM either.
     pub has_mixed_cores: bool,
+}
+
+impl Measurement {
+    /// Whether the host's RCPPS and RSQRTPS give what these rules do.
+    pub(crate) fn has_estimates_of(&self, rules: &FloatRules) -> bool {
+        let fits = |function: Function| !self.misfits.contains(&function.instruction());
+        fits(Function::Reciprocal)
+            && fits(Function::ReciprocalRoot)
+            && rules.same_estimates(&self.profile.float)
+    }
+}
+
+/// The highest level that the host can run.
+#[inline]
+pub fn level() -> Level {
+    static LEVEL: LazyLock<Level> = LazyLock::new(|| {
+        let has_v3 = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("f16c")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("lzcnt")
+            && is_x86_feature_detected!("movbe");
+        if has_v3 { Level::V3 } else { Level::V2 }
+    });
+    *LEVEL
 }
 
 /// Measures the host on first use.

@@ -69,10 +69,17 @@ pub(crate) fn extra(feature: CpuidFeature) -> Option<Extra> {
 }
 
 fn offered(profile: &Profile, code: Code) -> Outcome {
+    use CpuidFeature::{AMX_BF16, AMX_INT8, AMX_TILE, AVX512BW, AVX512DQ, AVX512F};
     let extra = extra(code.cpuid_features()[0]);
-    // Every other VEX, EVEX and XOP instruction needs CR4.OSXSAVE, which the guest cannot set.
-    let enabled =
-        code.encoding() == EncodingKind::Legacy || matches!(extra, Some(Extra::Bmi1 | Extra::Bmi2));
+    // AVX-512 and AMX need bits of XCR0 that the guest cannot set.
+    let enabled = match code.encoding() {
+        EncodingKind::Legacy => true,
+        EncodingKind::VEX => !matches!(
+            code.cpuid_features()[0],
+            AVX512F | AVX512BW | AVX512DQ | AMX_TILE | AMX_INT8 | AMX_BF16
+        ),
+        _ => false,
+    };
     if enabled && extra.is_none_or(|extra| profile.extras.contains(&extra)) {
         Ok(())
     } else {

@@ -190,10 +190,10 @@ impl Step<'_> {
         }
     }
 
-    /// Raises #GP unless `at` is aligned to 16 bytes, as most SSE instructions demand.
-    pub(super) fn require_alignment(&self, at: Pointer) -> Outcome {
-        let aligned = self.linear(at, 1, Access::Read)?.0.is_multiple_of(16);
-        if aligned {
+    /// Raises #GP unless `at` is aligned to this many bytes, as most SSE instructions demand.
+    pub(super) fn require_alignment(&self, at: Pointer, bytes: usize) -> Outcome {
+        let address = self.linear(at, 1, Access::Read)?;
+        if address.0.is_multiple_of(bytes as u64) {
             Ok(())
         } else {
             Err(Trap::Protection(0))

@@ -25,11 +25,14 @@ use reprise_pc::{PhysAddr, Ram};
 
 pub(crate) use self::debug::needs_debug_checks;
 use self::decoded::Decoded;
+pub(crate) use self::simd::demands_alignment;
+pub(crate) use self::x87::is_transcendental;
 
 use crate::core::Core;
 use crate::hooks::trail::Span;
-use crate::hooks::{Access, Hook, StrayReturn};
+use crate::hooks::{Access, Hook, Selection, StrayReturn};
 use crate::trap::{Outcome, Trap};
+use crate::vex;
 
 /// What outlives one instruction, besides the state.
 pub(crate) struct Interpreter {
@@ -76,6 +79,7 @@ impl Interpreter {
             stop: None,
             hook: None,
             stray_return: None,
+            selection: Selection::ALL,
             on_hardware: false,
             journal: None,
         }
@@ -104,6 +108,7 @@ pub(crate) struct Step<'a> {
     /// What an observer might want to know of the instruction.
     pub hook: Option<Hook>,
     pub stray_return: Option<StrayReturn>,
+    pub selection: Selection,
     /// Hardware recorded this run, so what the model forbids may have happened all the same.
     pub on_hardware: bool,
     /// In a dry run, each store's address and the bytes that it replaced.
@@ -126,6 +131,14 @@ static HANDLERS: LazyLock<Vec<Option<Handler>>> = LazyLock::new(|| {
         .collect()
 });
 
+/// Stands for an instruction that no model has, though silicon may.
+fn outside_model(step: &mut Step) -> Outcome {
+    match vex::is_vex(&step.insn) && !step.core.state.has_avx() {
+        true => Err(Trap::InvalidOpcode),
+        false => Err(Trap::OutsideModel),
+    }
+}
+
 /// Whether the CPU model has this instruction.
 pub(crate) fn implements(code: Code) -> bool {
     HANDLERS[code as usize].is_some()
@@ -145,8 +158,8 @@ impl Step<'_> {
     fn execute_unchecked(&mut self) -> Outcome {
         self.core.shadow = false;
         self.fetch()?;
-        HANDLERS[self.insn.code() as usize].ok_or(Trap::OutsideModel)?(self)
-            .map_err(|trap| self.as_profiled(trap))?;
+        let handler = HANDLERS[self.insn.code() as usize].unwrap_or(outside_model);
+        handler(self).map_err(|trap| self.as_profiled(trap))?;
         self.core.state.rip = self.next_rip;
         self.core.retired += 1;
         Ok(())

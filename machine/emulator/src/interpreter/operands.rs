@@ -1,6 +1,7 @@
 //! Reading and writing an instruction's integer operands.
 
 use iced_x86::{Instruction, OpKind, Register};
+use reprise_pc::cpu::bits::gpr;
 
 use super::memory::Pointer;
 use super::{Step, mask};
@@ -34,6 +35,15 @@ impl Step<'_> {
         *register = kept | value & mask(size);
     }
 
+    pub(super) fn edx_eax(&self) -> u64 {
+        self.gpr(gpr::RDX, 4) << 32 | self.gpr(gpr::RAX, 4)
+    }
+
+    pub(super) fn set_edx_eax(&mut self, value: u64) {
+        self.set_gpr(gpr::RAX, 4, value);
+        self.set_gpr(gpr::RDX, 4, value >> 32);
+    }
+
     /// Reads a general register.
     pub(super) fn register(&self, register: Register) -> u64 {
         let shift = if is_high_byte(register) { 8 } else { 0 };
@@ -51,11 +61,16 @@ impl Step<'_> {
 
     /// Where a memory operand points.
     pub(super) fn pointer(&self, operand: u32) -> Pointer {
+        self.pointer_with(operand, 0)
+    }
+
+    /// The same, where `index` stands for a vector register in the address.
+    pub(super) fn pointer_with(&self, operand: u32, index: u64) -> Pointer {
         let value = |register: Register, _, _| {
-            Some(if register.is_gpr() {
-                self.register(register)
-            } else {
-                0
+            Some(match register {
+                _ if register.is_gpr() => self.register(register),
+                _ if register.is_vector_register() => index,
+                _ => 0,
             })
         };
         let offset = self

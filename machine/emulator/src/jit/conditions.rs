@@ -7,12 +7,14 @@
 
 use reprise_pc::cpu::bits::{cr0, cr4, efer, rflags, seg};
 use reprise_pc::cpu::{Probe, Segment, Word};
+use reprise_pc::model::Level;
 use reprise_pc::{PhysAddr, Ram};
 
 use super::Context;
+use super::context::Vectors;
 use crate::core::Core;
-use crate::interpreter;
 use crate::mmu::Mode;
+use crate::{host, interpreter};
 
 fn spans_all(segment: &Segment) -> bool {
     let kind = Segment::PRESENT | Segment::CODE | Segment::DOWN_CONFORMING | Segment::READ_WRITE;
@@ -43,9 +45,14 @@ pub(super) fn mode(core: &Core) -> Option<Mode> {
 pub(super) fn refresh(context: &mut Context, gates: [bool; 2]) {
     const ALL_MASKED: u32 = 0x1f80;
     let state = &context.core.state;
-    context.vectors_allowed = state.cr0 & (cr0::EM | cr0::TS) == 0
+    let runs_vectors = state.cr0 & (cr0::EM | cr0::TS) == 0
         && state.cr4 & cr4::OSFXSR != 0
         && state.fpu.mxcsr & (0xffff_0000 | ALL_MASKED) == ALL_MASKED;
+    context.vectors_allowed = match runs_vectors {
+        true if state.has_avx() && host::level() == Level::V3 => Vectors::Avx,
+        true => Vectors::Sse,
+        false => Vectors::None,
+    };
     let cleared = rflags::ARITHMETIC | rflags::AC;
     let usual = state.efer & efer::SCE != 0 && state.sfmask & (cleared | rflags::FIXED) == cleared;
     context.gates_open = gates.map(|unobserved| unobserved && usual);

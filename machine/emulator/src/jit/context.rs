@@ -40,9 +40,9 @@ pub(crate) struct Context {
     pub(super) to_ledger: u64,
     /// The guest's registers that have no home.
     pub(super) spilled: [u64; 3],
-    /// The guest's XMM registers and MXCSR are in the host's.
-    pub(super) vectors_live: bool,
-    /// From the trail's filter: its SSE registers, and its
+    /// Which of the guest's vector registers are in the host's, along with MXCSR.
+    pub(super) vectors_live: Vectors,
+    /// From the trail's filter: its vector registers, and its
     /// [distance](crate::hooks::TrailFilter::host_distance).
     pub(super) marked_vectors: u32,
     pub(super) to_marks: u64,
@@ -56,8 +56,8 @@ pub(crate) struct Context {
     /// For FS and GS in 32-bit code: bits that are added to an address to make its TLB probe fail,
     /// if the segment's limit needs checking.
     pub(super) segment_poison: [u64; 2],
-    /// SSE instructions can run as themselves without raising an exception on the host.
-    pub(super) vectors_allowed: bool,
+    /// The instructions that can run as themselves without raising an exception on the host.
+    pub(super) vectors_allowed: Vectors,
     /// Setting IF must be left to the interpreter.
     pub(super) wants_window: bool,
     /// Whether SYSCALL, and SYSRET, can be translated code's own, and their code and stack
@@ -74,6 +74,15 @@ pub(crate) struct Context {
     pub(super) probe_gpr: [u64; 16],
     /// Host addresses and the values that they must hold, up to the first null.
     pub(super) probe_words: [[u64; 2]; Probe::MAX_WORDS + 1],
+}
+
+/// A set of vector instructions and their registers. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Zeroable)]
+#[repr(u8)]
+pub(super) enum Vectors {
+    None = 0,
+    Sse,
+    Avx,
 }
 
 /// Owns a [`Context`], on huge pages where the host has them, since translated code uses all parts

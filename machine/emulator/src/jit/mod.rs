@@ -30,6 +30,7 @@ use std::sync::{Arc, LazyLock};
 
 use buffer::CodeBuffer;
 use conditions::{arm_probe, mode, refresh};
+use context::Vectors;
 pub(crate) use context::{Context, ContextMemory};
 use pages::{FIRST_CODE, PageId, Pages, TableId, Variant};
 use reprise_pc::cpu::Until;
@@ -87,7 +88,7 @@ struct Continuation {
     offset: u16,
     /// The block's instructions from there on.
     rest: u8,
-    vectors: bool,
+    vectors: Vectors,
 }
 
 /// A place to enter translated code, valid until the JIT is next asked for one.
@@ -226,7 +227,7 @@ impl Jit {
         }
         if let Some(filter) = &hooks.trail_filter {
             context.to_marks = filter.host_distance(ram);
-            context.marked_vectors = filter.vectors().into();
+            context.marked_vectors = filter.vectors();
         }
         if let Some(probe) = &until.probe {
             arm_probe(context, ram, probe);
@@ -291,7 +292,7 @@ impl Jit {
             }
         }
         context.page = rip.page().0;
-        context.vectors_live = false;
+        context.vectors_live = Vectors::None;
         refresh(context, self.gates);
         Some(Entry {
             code,
@@ -321,10 +322,13 @@ impl Jit {
             && core.tlb.flushes == resume.flushes
             && mode(core) == Some(resume.mode)
             && core.state.rip == context.page.wrapping_add(offset.into())
-            && (context.vectors_allowed || !vectors);
+            && context.vectors_allowed >= vectors;
         let must_stop = limit - core.retired < rest.into()
             || context.wants_window && core.state.flag(rflags::IF);
-        context.vectors_live = vectors;
+        context.vectors_live = match vectors {
+            Vectors::None => Vectors::None,
+            _ => context.vectors_allowed,
+        };
         (unchanged && !must_stop).then_some(Entry {
             code,
             skipped: resume.done,

@@ -12,7 +12,9 @@ use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 
 use reprise_pc::PAGE_SIZE;
 
-use super::context::{HOST_RBP, at, banked, gpr_slot, home, jumps, spill, tlb_detail, tlb_tag};
+use super::context::{
+    HOST_RBP, Vectors, at, banked, gpr_slot, home, jumps, spill, tlb_detail, tlb_tag,
+};
 use super::pages::{FIRST_CODE, TABLE_SIZE};
 use crate::mmu::bank::{Detail, ENTRIES, Entry};
 use crate::mmu::jumps::{self, Jump, Jumps};
@@ -21,7 +23,7 @@ use crate::mmu::{Access, Mode};
 type Assembler = VecAssembler<X64Relocation>;
 
 /// The sizes of access that [`Runtime::retry`] is made for.
-pub(super) const SIZES: [usize; 5] = [1, 2, 4, 8, 16];
+pub(super) const SIZES: [usize; 6] = [1, 2, 4, 8, 16, 32];
 
 /// Offsets of the routines in the buffer.
 pub(super) struct Runtime {
@@ -75,6 +77,11 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
         ; cmp BYTE [rsp + at!(vectors_live)], 0
         ; je >done
         ; call ->store_vectors
+        // Our own code is SSE, which is slow on some CPUs while an upper half is in use.
+        ; cmp BYTE [rsp + at!(vectors_live)], Vectors::Avx as i8
+        ; jne >clean
+        ; vzeroupper
+        ; clean:
         // Loading MXCSR is slow, and our own code does not mind which exceptions are flagged.
         ; mov ecx, [rsp + at!(core.state.fpu.mxcsr)]
         ; xor ecx, [rsp + at!(host_mxcsr)]
@@ -111,22 +118,8 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
 
     let load_vectors = here(&a);
     dynasm!(a; ->load_vectors:);
-    for index in 0..16u8 {
-        dynasm!(a
-            ; movups Rx(index), [rsp + CALLED + at!(core.state.fpu.xmm) + 16 * i32::from(index)]
-        );
-    }
-    dynasm!(a
-        ; stmxcsr [rsp + CALLED + at!(host_mxcsr)]
-        ; mov eax, [rsp + CALLED + at!(core.state.fpu.mxcsr)]
-        ; cmp eax, [rsp + CALLED + at!(host_mxcsr)]
-        ; je >same
-        ; ldmxcsr [rsp + CALLED + at!(core.state.fpu.mxcsr)]
-        ; same:
-        ; mov BYTE [rsp + CALLED + at!(vectors_live)], 1
-        ; ret
-        ; ->store_vectors:
-    );
+    assemble_load_vectors(&mut a);
+    dynasm!(a; ->store_vectors:);
     store_vectors(&mut a);
     dynasm!(a; ret);
 
@@ -163,13 +156,66 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
     )
 }
 
-fn store_vectors(a: &mut Assembler) {
-    for index in 0..16u8 {
+/// Where a subroutine finds the lower half of a guest's vector register.
+fn lower(index: u8) -> i32 {
+    CALLED + at!(core.state.fpu.xmm) + 16 * i32::from(index)
+}
+
+fn upper(index: u8) -> i32 {
+    CALLED + at!(core.state.fpu.upper) + 16 * i32::from(index)
+}
+
+/// Loads all the registers that the guest may use. Clobbers RAX and the flags.
+fn assemble_load_vectors(a: &mut Assembler) {
+    dynasm!(a
+        ; mov al, [rsp + CALLED + at!(vectors_allowed)]
+        ; mov [rsp + CALLED + at!(vectors_live)], al
+        ; cmp al, Vectors::Avx as i8
+        ; jne >narrow
+        // Upper halves that are all zero stay unused, since the guest's code may be SSE too.
+        ; vzeroupper
+        ; movups xmm0, [rsp + upper(0)]
+    );
+    for index in 1..16 {
+        dynasm!(a; por xmm0, [rsp + upper(index)]);
+    }
+    dynasm!(a; ptest xmm0, xmm0; jz >narrow);
+    for index in 0..16 {
         dynasm!(a
-            ; movups [rsp + CALLED + at!(core.state.fpu.xmm) + 16 * i32::from(index)], Rx(index)
+            ; vmovups Rx(index), [rsp + lower(index)]
+            ; vinsertf128 Ry(index), Ry(index), [rsp + upper(index)], 1
         );
     }
-    dynasm!(a; stmxcsr [rsp + CALLED + at!(core.state.fpu.mxcsr)]);
+    dynasm!(a; jmp >loaded; narrow:);
+    for index in 0..16 {
+        dynasm!(a; movups Rx(index), [rsp + lower(index)]);
+    }
+    dynasm!(a
+        ; loaded:
+        ; stmxcsr [rsp + CALLED + at!(host_mxcsr)]
+        ; mov eax, [rsp + CALLED + at!(core.state.fpu.mxcsr)]
+        ; cmp eax, [rsp + CALLED + at!(host_mxcsr)]
+        ; je >same
+        ; ldmxcsr [rsp + CALLED + at!(core.state.fpu.mxcsr)]
+        ; same:
+        ; ret
+    );
+}
+
+/// Clobbers the flags.
+fn store_vectors(a: &mut Assembler) {
+    dynasm!(a; cmp BYTE [rsp + CALLED + at!(vectors_live)], Vectors::Avx as i8; jne >narrow);
+    for index in 0..16 {
+        dynasm!(a
+            ; vmovups [rsp + lower(index)], Rx(index)
+            ; vextractf128 [rsp + upper(index)], Ry(index), 1
+        );
+    }
+    dynasm!(a; jmp >stored; narrow:);
+    for index in 0..16 {
+        dynasm!(a; movups [rsp + lower(index)], Rx(index));
+    }
+    dynasm!(a; stored:; stmxcsr [rsp + CALLED + at!(core.state.fpu.mxcsr)]);
 }
 
 fn assemble_probe(a: &mut Assembler) {
@@ -284,10 +330,10 @@ fn assemble_test_marks(a: &mut Assembler, size: usize) {
         ; mov rax, rbp
         ; shr rax, 3
         ; add rax, [rsp + CALLED + 8 + at!(to_marks)]
-        ; mov eax, [rax]
-        ; shr eax, cl
+        ; mov rax, [rax]
+        ; shr rax, cl
         ; pop rcx
-        ; test eax, (1 << size) - 1
+        ; test eax, (u32::MAX >> (32 - size)) as i32
         ; ret
     );
 }

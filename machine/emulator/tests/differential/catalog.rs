@@ -1,6 +1,6 @@
 //! Which instructions the CPU model offers to user mode, and which of them the host can judge.
 
-use iced_x86::{Code, CpuidFeature, EncodingKind, Mnemonic, OpCodeOperandKind};
+use iced_x86::{Code, CpuidFeature, Mnemonic, OpCodeOperandKind};
 use reprise_pc::cpu::Vendor;
 use reprise_pc::profile::{Extra, Profile};
 
@@ -36,6 +36,7 @@ fn has(profile: &Profile, feature: CpuidFeature) -> bool {
         | SSE | SSE2 | SSE3 | SSSE3 | SSE4_1 | SSE4_2 | CLFSH => return true,
         // Hints, which every CPU runs whether or not it takes them.
         PAUSE | MULTIBYTENOP | PREFETCHW | CET_IBT | CLDEMOTE => return true,
+        AVX | AVX2 | FMA | F16C | XSAVE => return true,
         ADX => Extra::Adx,
         AES => Extra::Aes,
         BMI1 => Extra::Bmi1,
@@ -54,7 +55,7 @@ fn incomparable(code: Code) -> bool {
     use OpCodeOperandKind as Kind;
     match code.mnemonic() {
         // They tell of the host, not of the model.
-        Cpuid | Rdtsc | Smsw | Sgdt | Sidt | Sldt | Str => true,
+        Cpuid | Xgetbv | Rdtsc | Smsw | Sgdt | Sidt | Sldt | Str => true,
         // They enter the host's kernel.
         Syscall | Sysenter | Int | Int1 | Int3 | Into => true,
         // They read the host's descriptor tables.
@@ -78,13 +79,8 @@ pub fn pools(codes: &[Code]) -> Vec<Vec<Code>> {
     let uses = |code: Code, features: &[CpuidFeature]| features.contains(&code.cpuid_features()[0]);
     let is_x87 = |code| uses(code, &[FPU, FPU287, FPU387]);
     let is_vector = |code: Code| {
-        code.encoding() == EncodingKind::Legacy
-            && uses(
-                code,
-                &[
-                    MMX, SSE, SSE2, SSE3, SSSE3, SSE4_1, SSE4_2, FXSR, AES, PCLMULQDQ, SHA,
-                ],
-            )
+        uses(code, &[MMX, SSE, SSE2, SSE3, SSSE3, SSE4_1, SSE4_2, FXSR])
+            || uses(code, &[AVX, AVX2, FMA, F16C, AES, PCLMULQDQ, SHA])
     };
     let ends_early = |code: Code| {
         matches!(
@@ -101,7 +97,9 @@ pub fn pools(codes: &[Code]) -> Vec<Vec<Code>> {
     ];
     let pools = mixes.map(|(x87, vector)| {
         let wanted = |&code: &Code| {
-            (x87 || !is_x87(code)) && (vector || !is_vector(code)) && !ends_early(code)
+            // Only a single case can keep XSAVE's header from the rest of the code.
+            let fits = !ends_early(code) && !uses(code, &[XSAVE]);
+            fits && (x87 || !is_x87(code)) && (vector || !is_vector(code))
         };
         codes.iter().copied().filter(wanted).collect::<Vec<_>>()
     });

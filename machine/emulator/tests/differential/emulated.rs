@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use reprise_emulator::{Backend, Emulator};
-use reprise_pc::cpu::bits::{cr0, cr4, efer, pte, seg};
+use reprise_pc::cpu::bits::{cr0, cr4, efer, pte, seg, xcr0};
 use reprise_pc::cpu::{CpuState, Segment};
 use reprise_pc::profile::Profile;
 use reprise_pc::{PhysAddr, Ram};
@@ -127,7 +127,14 @@ fn user_state(case: &Case) -> CpuState {
         segments,
         cr0: cr0::PE | cr0::MP | cr0::ET | cr0::NE | cr0::WP | cr0::AM | cr0::PG,
         cr3: TOP_TABLE,
-        cr4: cr4::PAE | cr4::OSFXSR | cr4::OSXMMEXCPT | cr4::FSGSBASE | cr4::SMEP | cr4::SMAP,
+        cr4: cr4::PAE
+            | cr4::OSFXSR
+            | cr4::OSXMMEXCPT
+            | cr4::FSGSBASE
+            | cr4::SMEP
+            | cr4::SMAP
+            | cr4::OSXSAVE,
+        xcr0: xcr0::ALL,
         efer: efer::SCE | efer::LME | efer::LMA | efer::NXE,
         ..CpuState::zeroed()
     }

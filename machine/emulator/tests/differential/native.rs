@@ -13,7 +13,10 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use iced_x86::Mnemonic;
 use libc::{REG_CSGSFS, REG_EFL, REG_RIP, REG_TRAPNO};
-use reprise_pc::cpu::Fpu;
+use reprise_emulator::host;
+use reprise_pc::cpu::bits::xcr0;
+use reprise_pc::cpu::{Fpu, xsave};
+use reprise_pc::model::Level;
 
 use crate::machine::{
     CODE, Case, Context, DATA, DATA_SELECTOR, Ending, GS_BASE, Mode, REGIONS, Rights, UD2,
@@ -51,6 +54,11 @@ impl Native {
     pub fn claim() -> Self {
         static MEMORY: LazyLock<Mutex<File>> = LazyLock::new(|| Mutex::new(map_regions()));
         let memory = MEMORY.lock().unwrap_or_else(PoisonError::into_inner);
+        assert_eq!(
+            host::level(),
+            Level::V3,
+            "the host must have all that it is to judge"
+        );
         prepare_thread();
         let rip = CODE.start;
         let fpu = Fpu {
@@ -124,11 +132,22 @@ impl Native {
             .instructions()
             .find(|insn| insn.ip() == ending.context.rip)
             .unwrap_or_default();
-        if matches!(
-            last.mnemonic(),
-            Fxsave | Fxsave64 | Fnsave | Fnstenv | Maskmovdqu | Enter | Pusha | Pushad
-        ) {
-            ending.data.clone_from(&emulated.data);
+        match last.mnemonic() {
+            Fxsave | Fxsave64 | Xsave | Xsave64 | Fnsave | Fnstenv | Enter | Pusha | Pushad
+            | Maskmovdqu | Vmaskmovdqu => ending.data.clone_from(&emulated.data),
+            Xrstor | Xrstor64 => ending.context.fpu = emulated.context.fpu,
+            _ if last.is_vsib() => {
+                ending.context.fpu.xmm = emulated.context.fpu.xmm;
+                ending.context.fpu.upper = emulated.context.fpu.upper;
+            }
+            _ => {}
+        }
+        // The host may say that a component is not in use, where the emulator says that it is.
+        let saves = case.instructions().next().unwrap_or_default().mnemonic();
+        let header = case.operand.map(|area| area + xsave::HEADER as u64);
+        if let (Xsave | Xsave64, Some(header)) = (saves, header.filter(|it| DATA.contains(it))) {
+            let offset = (header - DATA.start) as usize;
+            ending.data[offset] |= emulated.data[offset] & case.start.gpr[0] as u8;
         }
         // If both operands would fault, Zen 5 reports the first and earlier AMD CPUs the second.
         // The profile has no rule for that, as docs/reference/limits.md says.
@@ -256,12 +275,17 @@ extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, frame: *mut c_vo
         unsafe { libc::signal(signal, libc::SIG_DFL) };
         return;
     };
-    // SAFETY: the kernel passes a frame that is ours until we return. It points to an aligned
-    // FXSAVE64 image, which starts with an `Fpu`.
-    let (registers, fpu) = unsafe {
+    // SAFETY: the kernel passes a frame that is ours until we return. It points to an XSAVE area,
+    // which is whole since the test needs a host with AVX.
+    let (registers, area) = unsafe {
         let machine = &mut (*frame.cast::<libc::ucontext_t>()).uc_mcontext;
-        (&mut machine.gregs, &mut *machine.fpregs.cast::<Fpu>())
+        (
+            &mut machine.gregs,
+            &mut *machine.fpregs.cast::<[u8; xsave::SIZE]>(),
+        )
     };
+    let fpu = xsave::read(area);
+    xsave::write(area, &next.context.fpu, xcr0::ALL);
     let mut swap = |index: c_int, value: u64| {
         std::mem::replace(&mut registers[index as usize], value as i64) as u64
     };
@@ -269,7 +293,7 @@ extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, frame: *mut c_vo
         gpr: std::array::from_fn(|index| swap(GPRS[index], next.context.gpr[index])),
         rip: swap(REG_RIP, next.context.rip),
         rflags: swap(REG_EFL, next.context.rflags),
-        fpu: std::mem::replace(fpu, next.context.fpu),
+        fpu,
     };
     swap(
         REG_CSGSFS,

@@ -1,7 +1,9 @@
 //! Filling in an instruction's operands, from iced's table of the forms that each can take.
 
 use fastrand::Rng;
-use iced_x86::{Code, Instruction, Mnemonic, OpCodeOperandKind as Kind, OpKind, Register};
+use iced_x86::{
+    Code, Instruction, MemorySize, Mnemonic, OpCodeOperandKind as Kind, OpKind, Register,
+};
 use reprise_pc::cpu::bits::gpr::{RBX, RDI, RSI, RSP};
 
 use crate::machine::{DATA, GS_BASE, Mode, PAGE, WRITABLE};
@@ -20,6 +22,8 @@ pub struct Draft<'a> {
     pub address: Option<u64>,
     /// Registers' indexes and values. The later of two wins.
     pub registers: Vec<(usize, u64)>,
+    /// A gather's register of indexes, and its value.
+    pub indexes: Option<(usize, [u128; 2])>,
     /// Addresses and the bytes there.
     pub memory: Vec<(u64, Vec<u8>)>,
     /// In bytes.
@@ -42,6 +46,7 @@ impl<'a> Draft<'a> {
             insn: Instruction::default(),
             address: None,
             registers: Vec::new(),
+            indexes: None,
             memory: Vec::new(),
             address_size: if shortened { natural / 2 } else { natural },
             locked: lock_prefix || code.mnemonic() == Mnemonic::Xchg,
@@ -62,7 +67,12 @@ impl<'a> Draft<'a> {
         let count = if self.mode == Mode::Long { 16 } else { 8 };
         let (first, count) = match kind {
             mem => return self.memory_operand(operand),
+            mem_vsib32x => return self.scattered_operand(operand, R::XMM0, 4),
+            mem_vsib64x => return self.scattered_operand(operand, R::XMM0, 8),
+            mem_vsib32y => return self.scattered_operand(operand, R::YMM0, 4),
+            mem_vsib64y => return self.scattered_operand(operand, R::YMM0, 8),
             r8_or_mem | r16_or_mem | r32_or_mem | r64_or_mem | mm_or_mem | xmm_or_mem
+            | ymm_or_mem
                 if self.rng.bool() =>
             {
                 return self.memory_operand(operand);
@@ -72,7 +82,8 @@ impl<'a> Draft<'a> {
             r32_or_mem | r32_reg | r32_reg_mem | r32_rm | r32_opcode | r32_vvvv => (R::EAX, count),
             r64_or_mem | r64_reg | r64_reg_mem | r64_rm | r64_opcode | r64_vvvv => (R::RAX, count),
             mm_or_mem | mm_reg | mm_rm => (R::MM0, 8),
-            xmm_or_mem | xmm_reg | xmm_rm => (R::XMM0, count),
+            xmm_or_mem | xmm_reg | xmm_rm | xmm_vvvv | xmm_is4 => (R::XMM0, count),
+            ymm_or_mem | ymm_reg | ymm_rm | ymm_vvvv | ymm_is4 => (R::YMM0, count),
             sti_opcode => (R::ST0, 8),
             seg_reg => (R::ES, 6),
             es | cs | ss | ds | fs | gs => (R::ES + (kind as u32 - es as u32), 1),
@@ -160,7 +171,7 @@ impl<'a> Draft<'a> {
         {
             0 => anywhere,
             1 => boundary - self.rng.u64(..size),
-            _ => anywhere & !(size.next_power_of_two().min(16) - 1),
+            _ => anywhere & !(size.next_power_of_two().min(32) - 1),
         }
     }
 
@@ -168,13 +179,17 @@ impl<'a> Draft<'a> {
     fn aim(&mut self, may_override: bool) -> u64 {
         let suits = self.insn.memory_size();
         let mut address = self.place(suits.size() as u64);
+        if suits == MemorySize::Xsave || suits == MemorySize::Xsave64 {
+            address &= self.rng.pick(&[!63, !63, !63, !63, !63, !15]);
+        }
         // A locked access to two cache lines stalls every core, and Linux punishes it.
         if self.locked && address % 64 + suits.size() as u64 > 64 {
             address &= !15;
         }
         self.address = Some(address);
-        self.memory
-            .push((address, self.rng.vector(suits).to_le_bytes().into()));
+        let halves = (0..suits.size().div_ceil(16).clamp(1, 2)).map(|_| self.rng.vector(suits));
+        let contents = halves.flat_map(u128::to_le_bytes).collect();
+        self.memory.push((address, contents));
         if may_override && self.rng.one_in(8) {
             let far = if self.mode == Mode::Long {
                 Register::GS
@@ -237,6 +252,26 @@ impl<'a> Draft<'a> {
         self.insn
             .set_memory_displacement64(displacement & u64::MAX >> (64 - 8 * self.address_size));
         self.insn.set_memory_displ_size(size as u32);
+    }
+
+    /// A gather's operand, whose indexes have this size.
+    fn scattered_operand(&mut self, operand: u32, first: Register, size: usize) {
+        self.insn.set_op_kind(operand, OpKind::Memory);
+        let offset = self.aim(true);
+        let count = if self.mode == Mode::Long { 16 } else { 8 };
+        let [base, index] = [(); 2].map(|()| self.rng.usize(..count));
+        self.insn.set_memory_base(self.address_register(base));
+        self.insn.set_memory_index(first + index as u32);
+        self.insn
+            .set_memory_index_scale(self.rng.pick(&[1, 2, 4, 8]));
+        self.point(base, offset);
+
+        let mut indexes = [0u128; 2];
+        for lane in bytemuck::bytes_of_mut(&mut indexes).chunks_mut(size) {
+            let reach = if self.rng.one_in(40) { 1 << 14 } else { 100 };
+            lane.copy_from_slice(&self.rng.i64(-reach..reach).to_le_bytes()[..size]);
+        }
+        self.indexes = Some((index, indexes));
     }
 
     fn memory_operand(&mut self, operand: u32) {

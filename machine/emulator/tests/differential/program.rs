@@ -125,7 +125,7 @@ impl Generator {
             // A sequence whose stack pointer is lost ends at its next push.
             let names_stack =
                 (0..4).any(|at| draft.insn.op_register(at).full_register() == Register::RSP);
-            if mixed && names_stack && attempt < 2 {
+            if mixed && names_stack && attempt < 2 || draft.is_beyond_model() {
                 return None;
             }
             let bytes = case.encode(&draft.insn)?;
@@ -134,6 +134,10 @@ impl Generator {
             }
             case.prepend(&bytes);
             case.operand = draft.address;
+            if let Some((number, [low, high])) = draft.indexes {
+                case.start.fpu.xmm[number] = low;
+                case.start.fpu.upper[number] = high;
+            }
             for (address, bytes) in &draft.memory {
                 for (at, &byte) in (*address..).zip(bytes).filter(|(at, _)| DATA.contains(at)) {
                     case.data[(at - DATA.start) as usize] = byte;

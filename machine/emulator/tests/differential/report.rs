@@ -78,6 +78,11 @@ fn fields(context: &Context) -> Vec<(String, u128)> {
                 .zip(fpu.xmm)
                 .map(|(index, value)| (format!("xmm{index}"), value)),
         )
+        .chain(
+            (0..)
+                .zip(fpu.upper)
+                .map(|(index, value)| (format!("ymm{index}h"), value)),
+        )
         .collect()
 }
 

@@ -1,9 +1,11 @@
 //! Steering the instructions that random inputs would nearly always send down one path.
 
-use iced_x86::{FlowControl, MemorySize, Mnemonic, OpKind};
+use iced_x86::{CpuidFeature, FlowControl, MemorySize, Mnemonic, OpKind, Register};
 use reprise_pc::cpu::bits::gpr::{RAX, RBP, RCX, RDI, RDX, RSI, RSP};
-use reprise_pc::cpu::bits::rflags;
+use reprise_pc::cpu::bits::{rflags, xcr0};
+use reprise_pc::cpu::xsave;
 
+use crate::machine::{DATA, WRITABLE};
 use crate::operands::Draft;
 use crate::values::Values;
 
@@ -32,7 +34,10 @@ impl Draft<'_> {
                 let above = self.rng.pick(&[0, 1 << 16, 1 << 32]);
                 self.registers.push((RCX, above | self.rng.u64(..3)));
             }
-            Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 if usually => {
+            Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 | Vpcmpestri | Vpcmpestri64
+            | Vpcmpestrm | Vpcmpestrm64
+                if usually =>
+            {
                 self.registers
                     .extend([RAX, RDX].map(|index| (index, self.rng.i64(-18..18) as u64)));
             }
@@ -52,14 +57,15 @@ impl Draft<'_> {
                 }));
             }
             Ret if usually => self.stack(Some(self.target)),
-            Ldmxcsr if usually => {
+            Ldmxcsr | Vldmxcsr if usually => {
                 let mxcsr = self.rng.mxcsr();
                 self.give(0, mxcsr.into());
             }
             Fxrstor | Fxrstor64 if usually => {
                 let image = self.rng.fpu(MemorySize::Unknown);
-                self.plant(bytemuck::bytes_of(&image));
+                self.plant(image.legacy_bytes());
             }
+            Xsave | Xsave64 | Xrstor | Xrstor64 => self.components(usually),
             _ if usually && self.branches_indirectly() => self.give(0, self.target),
             _ => {}
         }
@@ -70,6 +76,36 @@ impl Draft<'_> {
         ) {
             self.overlap();
         }
+    }
+
+    /// Whether it is an XSAVE or an XRSTOR that the host cannot judge. An address in RAX or RDX would
+    /// request components that only the host has, and CPUs differ in which unused parts of the area
+    /// can fault.
+    pub fn is_beyond_model(&self) -> bool {
+        let parts = [self.insn.memory_base(), self.insn.memory_index()];
+        let request = [Register::RAX, Register::RDX];
+        let is_request = |part: Register| request.contains(&part.full_register());
+        let crosses = |edge| {
+            let area = self.address.unwrap_or_default();
+            area < edge && edge < area + xsave::SIZE as u64
+        };
+        self.insn.cpuid_features() == [CpuidFeature::XSAVE]
+            && (parts.into_iter().any(is_request)
+                || [DATA.start, WRITABLE.end, DATA.end]
+                    .into_iter()
+                    .any(crosses))
+    }
+
+    /// Requests some components, from an area that has some.
+    fn components(&mut self, is_valid: bool) {
+        let mut area = [0; xsave::SIZE];
+        xsave::write(&mut area, &self.rng.fpu(MemorySize::Unknown), xcr0::ALL);
+        area[xsave::HEADER] = self.rng.u8(..8);
+        if !is_valid {
+            area[self.rng.pick(&[27, 517, 520, 530])] = 1;
+        }
+        self.plant(&area);
+        self.registers.extend([(RAX, self.rng.u64(..8)), (RDX, 0)]);
     }
 
     fn branches_indirectly(&self) -> bool {

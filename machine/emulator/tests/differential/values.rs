@@ -107,6 +107,10 @@ pub trait Values {
         let bits = 8 * element.size() as u32;
         (0..128 / bits).fold(0, |all, _| {
             let lane = match element {
+                Float16 => {
+                    let (head, fraction) = self.float(5, 10);
+                    head << 10 | fraction
+                }
                 Float32 => self.single(),
                 Float64 => self.double(),
                 _ => self.lane(bits),
@@ -167,7 +171,12 @@ pub trait Values {
             mxcsr_mask: 0,
             st: std::array::from_fn(|_| self.extended()),
             xmm: std::array::from_fn(|_| self.vector(suits)),
+            upper: [0; 16],
         };
+        // The JIT has a way of its own to load upper halves that are all zero.
+        if !self.one_in(4) {
+            fpu.upper = std::array::from_fn(|_| self.vector(suits));
+        }
         // The MMX registers are the significands.
         if suits.is_packed() && suits.size() <= 8 {
             fpu.st = fpu.st.map(|st| st >> 64 << 64 | self.vector(suits) >> 64);

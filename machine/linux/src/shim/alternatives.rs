@@ -1,17 +1,21 @@
-//! Keeping undefined flags out of memory where the kernel saves its interrupt state.
+//! Giving the kernel's alternatives longer replacements.
 //!
-//! Each inline `save_fl` is six bytes, which the kernel replaces at boot with `pushf; pop rax`.
-//! Pointing its entry at `cmp eax, eax; pushf; pop rax` defines the arithmetic flags first.
+//! At boot the kernel copies a few bytes over each site in its table of alternatives. A site often
+//! has more room than those take, so an entry can be pointed at longer code in the shim.
 
 use super::Patch;
 use crate::Kernel;
 
-const SAVE_FLAGS: &[u8] = &[0x9c, 0x58];
-const NEW_LENGTH: u8 = 4;
+/// Code in the shim that is to be copied where the kernel would copy the `original` bytes.
+pub(super) struct Replacement {
+    pub original: &'static [u8],
+    pub address: u64,
+    pub length: u8,
+}
 
 /// An entry has the site's and the replacement's offsets first, and their lengths last. It is 12
-/// bytes long until Linux 6.2, and 14 after. With any other layout the CPU profile has to do.
-pub(super) fn define_saved_flags(kernel: &Kernel, replacement: u64) -> Vec<Patch> {
+/// bytes long until Linux 6.2, and 14 after. Any other layout is left alone.
+pub(super) fn redirect(kernel: &Kernel, wanted: &[Replacement]) -> Vec<Patch> {
     let Some(table) = kernel.section(".altinstructions") else {
         return Vec::new();
     };
@@ -40,14 +44,12 @@ pub(super) fn define_saved_flags(kernel: &Kernel, replacement: u64) -> Vec<Patch
     for (at, new, entry) in entries(size) {
         let room = entry[size - 2];
         let length = entry[size - 1];
-        if room >= NEW_LENGTH && kernel.at(new).get(..length.into()) == Some(SAVE_FLAGS) {
-            patches.push((
-                at + 4,
-                (replacement.wrapping_sub(at + 4) as u32)
-                    .to_le_bytes()
-                    .into(),
-            ));
-            patches.push((at + size as u64 - 1, vec![NEW_LENGTH]));
+        let original = kernel.at(new).get(..length.into());
+        let suits = |it: &&Replacement| room >= it.length && original == Some(it.original);
+        if let Some(replacement) = wanted.iter().find(suits) {
+            let distance = replacement.address.wrapping_sub(at + 4) as u32;
+            patches.push((at + 4, distance.to_le_bytes().into()));
+            patches.push((at + size as u64 - 1, vec![replacement.length]));
         }
     }
     patches

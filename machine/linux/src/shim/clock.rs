@@ -11,8 +11,8 @@ use super::routines::Shim;
 use super::scan::Scan;
 use super::{CALL, JMP, Patch, branch};
 
-const RDTSC: &[u8] = &[0x0f, 0x31];
-const RDTSCP: &[u8] = &[0x0f, 0x01, 0xf9];
+pub(super) const RDTSC: &[u8] = &[0x0f, 0x31];
+pub(super) const RDTSCP: &[u8] = &[0x0f, 0x01, 0xf9];
 const NOP: u8 = 0x90;
 /// Far more than any kernel has, and bounds the work that a crafted one can cause.
 const MAX_CANDIDATES: usize = 10_000;
@@ -53,11 +53,12 @@ pub(super) fn patch_sites(scan: &Scan, shim: &mut Shim) -> Vec<Patch> {
             .filter(|insn| insn.mnemonic() == Mnemonic::Lfence);
         let fallback = (site, exiting_read(function[index].len()));
         patches.push(match (function[index].mnemonic(), fence) {
+            // In an alternative, the shim has a replacement for it.
             (Mnemonic::Rdtscp, _) => fallback,
-            // `rdtsc_ordered` is padded for its alternative, `lfence; rdtsc`. The kernel adjusts a
-            // CALL when it moves one into place.
+            // `rdtsc_ordered`, by which the kernel tells the time, is padded for its alternative,
+            // `lfence; rdtsc`. The kernel adjusts a CALL when it moves one into place.
             (_, Some(fence)) if replacements.contains(&site) => {
-                (fence.ip(), branch(CALL, fence.ip(), shim.read_clock))
+                (fence.ip(), branch(CALL, fence.ip(), shim.read_time))
             }
             _ if replacements.contains(&site) => fallback,
             _ if scan.kernel.at(site)[2..].starts_with(&[NOP; 3]) => {

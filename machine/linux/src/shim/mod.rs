@@ -19,7 +19,7 @@ use self::scan::Scan;
 use crate::Kernel;
 
 /// Changes whenever a patched kernel would differ, so that old snapshots are not reused.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 7;
 
 const ROOM: usize = 8 << 10;
 const PADDING: u8 = 0xcc;
@@ -70,7 +70,7 @@ fn plan(kernel: &Kernel) -> Result<Vec<Patch>, ShimError> {
     let mut shim = routines::assemble(&symbols, start)?;
     let scan = Scan::new(kernel, &symbols);
     let mut patches = clock::patch_sites(&scan, &mut shim);
-    patches.extend(alternatives::define_saved_flags(kernel, shim.save_flags));
+    patches.extend(alternatives::redirect(kernel, &shim.replacements));
 
     let table = symbols
         .address("pv_ops")

@@ -5,17 +5,21 @@ use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 use reprise_pc::clock;
 use reprise_pc::cpu::bits::{cr4, pte, rflags};
 
+use super::alternatives::Replacement;
+use super::clock::{RDTSC, RDTSCP};
 use super::{CALL, JMP, ShimError, branch};
 use crate::Symbols;
 
 /// Where the kernel maps physical memory, unless it keeps that in `page_offset_base`.
 const DIRECT_MAP: u64 = 0xffff_8880_0000_0000;
+const PUSHF_POP_RAX: &[u8] = &[0x9c, 0x58];
 const USER_CODE_64: i16 = 0x33;
 const USER_CODE_32: i16 = 0x23;
 
 /// Offsets in `struct pt_regs`, which are part of the kernel's ABI.
 mod saved {
     pub const RAX: i32 = 80;
+    pub const RCX: i32 = 88;
     pub const RDX: i32 = 96;
     pub const RIP: i32 = 128;
     pub const CS: i32 = 136;
@@ -28,8 +32,9 @@ pub(super) struct Shim {
     pub code: Vec<u8>,
     /// Acts as RDTSC when called, and keeps every other register.
     pub read_clock: u64,
-    /// The four bytes that replace `pushf; pop rax`.
-    pub save_flags: u64,
+    /// The same, for a read that is to tell the time, and so must not be stale.
+    pub read_time: u64,
+    pub replacements: [Replacement; 2],
     pub wrappers: Vec<Wrapper>,
 }
 
@@ -56,14 +61,27 @@ pub(super) fn assemble(symbols: &Symbols, start: u64) -> Result<Shim, ShimError>
         wrappers: Vec::new(),
     };
     let read_clock = b.here();
-    b.read_clock();
-    let save_flags = b.here();
-    dynasm!(b.a; cmp eax, eax; pushfq; pop rax);
+    b.read_clock(|a| dynasm!(a; jb >quiet; out clock::ALARM_PORT as i8, al));
+    let read_time = b.here();
+    b.read_clock(|a| dynasm!(a; jl >quiet; out clock::TIME_PORT as i8, al));
+    let replacements = [
+        // `save_fl` would put undefined flags in memory.
+        b.replacement(
+            PUSHF_POP_RAX,
+            |b| dynasm!(b.a; cmp eax, eax; pushfq; pop rax),
+        ),
+        b.replacement(RDTSCP, |b| b.branch(CALL, read_time)),
+    ];
 
     let get_byte = b.symbol("__get_user_1")?;
     let requested_cr4 = b.symbol("cr4_read_shadow")?;
     b.wrap(&["exc_general_protection"], 1, |b, original| {
-        b.user_clock(original, get_byte, requested_cr4)
+        b.user_clock(original, get_byte, requested_cr4, read_time)
+    })?;
+    // The clocks of CPU time use the scheduler's reads, which may be stale.
+    b.wrap(&["task_sched_runtime"], 0, |b, original| {
+        b.branch(CALL, read_time);
+        b.branch(JMP, original);
     })?;
     // The kernel rewrites CR4 from a shadow copy, which goes on saying what it asked for.
     b.wrap(&["native_write_cr4"], 1, |b, original| {
@@ -111,7 +129,8 @@ pub(super) fn assemble(symbols: &Symbols, start: u64) -> Result<Shim, ShimError>
         start,
         code,
         read_clock,
-        save_flags,
+        read_time,
+        replacements,
         wrappers: b.wrappers,
     })
 }
@@ -127,6 +146,16 @@ impl Builder<'_> {
 
     fn branch(&mut self, opcode: u8, to: u64) {
         self.a.extend(branch(opcode, self.here(), to));
+    }
+
+    fn replacement(&mut self, original: &'static [u8], body: impl Fn(&mut Self)) -> Replacement {
+        let address = self.here();
+        body(self);
+        Replacement {
+            original,
+            address,
+            length: (self.here() - address) as u8,
+        }
     }
 
     /// Wraps each of `names`. The first `required` of them must exist; the rest depend on the
@@ -157,9 +186,10 @@ impl Builder<'_> {
     }
 
     /// Interrupts are off throughout, so the base cannot move, and no landmark falls where the path
-    /// or the flags depend on the alarm's threshold.
-    fn read_clock(&mut self) {
-        dynasm!(self.a; ->read_clock:; cmp eax, eax; pushfq; cli);
+    /// or the flags depend on the alarm's threshold. `ring_unless_below` follows the comparison with
+    /// that threshold.
+    fn read_clock(&mut self, ring_unless_below: fn(&mut VecAssembler<X64Relocation>)) {
+        dynasm!(self.a; cmp eax, eax; pushfq; cli);
         match self.symbols.address("page_offset_base") {
             Some(variable) => dynasm!(self.a; mov rax, QWORD variable as i64; mov rdx, [rax]),
             None => dynasm!(self.a; mov rdx, QWORD DIRECT_MAP as i64),
@@ -169,8 +199,9 @@ impl Builder<'_> {
             ; inc rax
             ; mov [rdx + clock::TICKS.0 as i32], rax
             ; cmp rax, [rdx + clock::ALARM.0 as i32]
-            ; jb >quiet
-            ; out clock::ALARM_PORT as i8, al
+        );
+        ring_unless_below(&mut self.a);
+        dynasm!(self.a
             ; quiet:
             ; lea rax, [rax * 4]
             ; add rax, [rdx + clock::BASE.0 as i32]
@@ -183,8 +214,9 @@ impl Builder<'_> {
         const _: () = assert!(clock::STEP == 4);
     }
 
-    /// Takes the #GP of a user-mode RDTSC and emulates it, unless the process asked for the fault.
-    fn user_clock(&mut self, original: u64, get_byte: u64, requested_cr4: u64) {
+    /// Takes the #GP of a user-mode RDTSC or RDTSCP and emulates it, unless the process asked for
+    /// the fault.
+    fn user_clock(&mut self, original: u64, get_byte: u64, requested_cr4: u64, read_time: u64) {
         dynasm!(self.a
             ; push rdi
             ; push rsi
@@ -196,19 +228,30 @@ impl Builder<'_> {
             ; jne >other
             ; user:
         );
-        for (offset, byte) in [(0, 0x0f), (1, 0x31)] {
-            dynasm!(self.a; mov rax, [rdi + saved::RIP]; add rax, offset);
-            // It returns the byte in DL, which is zero if the read faults, and keeps RDI.
-            self.branch(CALL, get_byte);
-            dynasm!(self.a; cmp dl, byte; jne >other);
-        }
         self.branch(CALL, requested_cr4);
+        dynasm!(self.a; test al, cr4::TSD as i8; jnz >other; mov rdi, [rsp + 8]);
+        let compare_byte = |b: &mut Self, offset: i32, byte: u8| {
+            dynasm!(b.a; mov rax, [rdi + saved::RIP]; add rax, offset);
+            // It returns the byte in DL, which is zero if the read faults, and keeps RDI.
+            b.branch(CALL, get_byte);
+            dynasm!(b.a; cmp dl, byte as i8);
+        };
+        compare_byte(self, 0, RDTSC[0]);
+        dynasm!(self.a; jne >other);
+        compare_byte(self, 1, RDTSC[1]);
+        dynasm!(self.a; je >read; cmp dl, RDTSCP[1] as i8; jne >other);
+        compare_byte(self, 2, RDTSCP[2]);
         dynasm!(self.a
-            ; test al, cr4::TSD as i8
-            ; jnz >other
+            ; jne >other
+            // RDTSCP is a byte longer, and also gives the number of the only CPU.
+            ; inc QWORD [rdi + saved::RIP]
+            ; mov QWORD [rdi + saved::RCX], 0
+            ; read:
             ; pop rsi
             ; pop rdi
-            ; call ->read_clock
+        );
+        self.branch(CALL, read_time);
+        dynasm!(self.a
             ; mov [rdi + saved::RAX], rax
             ; mov [rdi + saved::RDX], rdx
             ; add QWORD [rdi + saved::RIP], 2

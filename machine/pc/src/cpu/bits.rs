@@ -43,10 +43,19 @@ pub mod cr4 {
     pub const OSFXSR: u64 = 1 << 9;
     pub const OSXMMEXCPT: u64 = 1 << 10;
     pub const FSGSBASE: u64 = 1 << 16;
+    pub const OSXSAVE: u64 = 1 << 18;
     pub const SMEP: u64 = 1 << 20;
     pub const SMAP: u64 = 1 << 21;
-    /// The bits that the CPU model lets the guest set.
+    /// The bits that every CPU model lets the guest set.
     pub const OFFERED: u64 = 0x7ff | FSGSBASE | SMEP | SMAP;
+}
+
+/// The components of the state that XSAVE manages.
+pub mod xcr0 {
+    pub const X87: u64 = 1 << 0;
+    pub const SSE: u64 = 1 << 1;
+    pub const AVX: u64 = 1 << 2;
+    pub const ALL: u64 = X87 | SSE | AVX;
 }
 
 pub mod efer {
@@ -73,6 +82,7 @@ pub mod msr {
     pub const TSC: u32 = 0x10;
     pub const APIC_BASE: u32 = 0x1b;
     pub const MTRR_CAPABILITIES: u32 = 0xfe;
+    pub const ARCH_CAPABILITIES: u32 = 0x10a;
     pub const SYSENTER_CS: u32 = 0x174;
     pub const SYSENTER_ESP: u32 = 0x175;
     pub const SYSENTER_EIP: u32 = 0x176;
@@ -88,6 +98,7 @@ pub mod msr {
     pub const FS_BASE: u32 = 0xc000_0100;
     pub const GS_BASE: u32 = 0xc000_0101;
     pub const KERNEL_GS_BASE: u32 = 0xc000_0102;
+    pub const AMD_HARDWARE_CONFIGURATION: u32 = 0xc001_0015;
 }
 
 /// Indexes of the general registers, in encoding order.

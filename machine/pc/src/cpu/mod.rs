@@ -4,6 +4,7 @@ pub mod bits;
 
 pub mod paging;
 mod state;
+pub mod xsave;
 
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::bits::{msr, rflags, seg};
+use super::bits::{cr4, msr, rflags, seg, xcr0};
 use super::{Registers, Word};
 use crate::{PhysAddr, Ram};
 
@@ -23,6 +23,7 @@ pub struct CpuState {
     pub cr3: u64,
     pub cr4: u64,
     pub cr8: u64,
+    pub xcr0: u64,
     pub dr: [u64; 4],
     pub dr6: u64,
     pub dr7: u64,
@@ -109,6 +110,12 @@ impl CpuState {
             (false, true) => 32,
             (false, false) => 16,
         }
+    }
+
+    /// Whether the kernel has enabled AVX.
+    #[inline]
+    pub fn has_avx(&self) -> bool {
+        self.cr4 & cr4::OSXSAVE != 0 && self.xcr0 & xcr0::AVX != 0
     }
 
     /// Whether any of the RFLAGS bits in `mask` is set.
@@ -201,7 +208,7 @@ pub struct Table {
     pub limit: u16,
 }
 
-/// x87, MMX and SSE state, laid out as the first 416 bytes that FXSAVE64 writes.
+/// x87, MMX, SSE and AVX state. It begins with the 416 bytes that FXSAVE64 writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Fpu {
@@ -219,9 +226,18 @@ pub struct Fpu {
     /// ST(0) to ST(7) in stack order, each in the low 80 bits.
     pub st: [u128; 8],
     pub xmm: [u128; 16],
+    /// The upper halves of the YMM registers.
+    pub upper: [u128; 16],
 }
 
 impl Fpu {
+    /// The size of the part that FXSAVE64 writes.
+    pub const LEGACY_SIZE: usize = std::mem::offset_of!(Self, upper);
+
+    pub fn legacy_bytes(&self) -> &[u8] {
+        &bytemuck::bytes_of(self)[..Self::LEGACY_SIZE]
+    }
+
     pub fn words(&self) -> &[u64] {
         bytemuck::cast_slice(std::slice::from_ref(self))
     }

@@ -43,7 +43,10 @@ impl<I: Inputs> DeviceBus<'_, I> {
         let (first, second) = first.zip(second)?;
         match request {
             Request::Entropy => return reply(ram, &self.ask(Question::Entropy)?),
-            Request::WallClock => return reply(ram, &self.ask(Question::WallClock)?),
+            Request::WallClock => {
+                let time = self.wall_clock(ram)?;
+                return reply(ram, &time);
+            }
             Request::Receive => {
                 let room = (first as usize).min(abi::DATA_SIZE - 1);
                 return reply(ram, &self.ask(Question::Message { room })?);

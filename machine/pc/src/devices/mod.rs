@@ -5,7 +5,9 @@
 pub(crate) mod apic;
 pub(crate) mod channel;
 pub(crate) mod ioapic;
+pub(crate) mod pci;
 pub(crate) mod power;
+pub(crate) mod rtc;
 pub(crate) mod serial;
 pub(crate) mod virtio;
 
@@ -17,8 +19,8 @@ use crate::cpu::{Bus, Target};
 use crate::model::DeviceKind;
 use crate::{Attachments, DiskTransfer, Inputs, Model, Packet, PhysAddr, Question, Ram, clock};
 
-/// There is no CMOS clock and no PIT, but all ones at these ports would keep a guest waiting for
-/// them.
+/// There is no PIT, and machine 1 has no real-time clock. All ones at these ports would keep a guest
+/// waiting for them.
 const CMOS_DATA_PORT: u16 = 0x71;
 const PIT_COUNTER_PORT: u16 = 0x42;
 
@@ -29,13 +31,26 @@ pub(crate) struct Devices {
     pub ioapic: ioapic::IoApic,
     /// The console, and the line that wakes the agent.
     pub uarts: [serial::Uart; 2],
-    /// The network card and the disk.
-    pub virtio: [virtio::Transport; 2],
+    /// The network cards and the disks, in the model's order.
+    pub virtio: Vec<virtio::Transport>,
+    /// The same, as PCI devices.
+    pub virtio_pci: Vec<virtio::PciTransport>,
+    /// The register that chooses what the PCI bus's data port reaches.
+    pub pci_address: u32,
+    pub rtc: rtc::Rtc,
     /// The last interrupt was the timer's, so any other that waits comes before its next.
     pub timer_was_last: bool,
 }
 
 impl Devices {
+    /// Gives it a state for each of the model's devices, whatever a file has said.
+    pub fn fitted_to(mut self, model: &Model) -> Self {
+        let count = model.virtio().count();
+        self.virtio.resize(count, Default::default());
+        self.virtio_pci.resize(count, Default::default());
+        self
+    }
+
     pub fn due(&self) -> Option<u64> {
         self.apic.pending().map(|_| 0).or(self.apic.deadline())
     }
@@ -62,13 +77,23 @@ impl Devices {
         }
     }
 
-    fn raise(&mut self, model: &Model, kind: DeviceKind) {
-        if let Some(device) = model.device(kind)
-            && let Some(vector) = self.ioapic.route(device.line)
-        {
+    pub fn raise(&mut self, model: &Model, kind: DeviceKind) {
+        if let Some(device) = model.device(kind) {
+            self.raise_line(device.line);
+        }
+    }
+
+    fn raise_line(&mut self, line: u8) {
+        if let Some(vector) = self.ioapic.route(line) {
             self.apic.request(vector);
         }
     }
+}
+
+/// The eight bytes from this offset on, with zeros beyond the end.
+fn word_at(bytes: &[u8], offset: usize) -> u64 {
+    let byte = |index| bytes.get(offset + index).copied().unwrap_or(0);
+    u64::from_le_bytes(std::array::from_fn(byte))
 }
 
 /// What the guest has done to the run as a whole.
@@ -80,6 +105,8 @@ pub(crate) struct Effects {
     pub signal: u8,
     pub ready: bool,
     pub alarm: bool,
+    /// The read that rang the alarm is to tell the time.
+    pub asked_time: bool,
     /// The instruction in progress stands for RDTSC.
     pub read_clock: bool,
     /// A chain of hashes over all that the guest has sent out.
@@ -134,28 +161,78 @@ impl<I: Inputs> DeviceBus<'_, I> {
         self.attempt(|inputs| inputs.output(stream, bytes));
     }
 
-    fn read_port(&mut self, port: u16) -> Option<u64> {
-        match (port, self.model.device_at(Target::Port(port))) {
-            (_, Some((uart, register))) => {
-                Some(self.devices.uart(uart).read(register as u8).into())
+    /// Asks the time of day, which also sets the real-time clock.
+    fn wall_clock(&mut self, ram: &Ram) -> Option<Vec<u8>> {
+        let answer = self.ask(Question::WallClock)?;
+        if self.model.device(DeviceKind::RealTimeClock).is_some() {
+            let nanoseconds = u64::from_le_bytes(*answer.first_chunk()?);
+            self.devices.rtc.set(nanoseconds, clock::now(ram));
+        }
+        Some(answer)
+    }
+
+    fn read_port(&mut self, ram: &Ram, port: u16) -> Option<u64> {
+        use DeviceKind::*;
+        match (port, self.model.device_at(port)) {
+            (_, Some((PciBridge, offset))) => self.read_pci(offset),
+            (_, Some((RealTimeClock, _))) => {
+                if self.devices.rtc.offset.is_none() {
+                    self.wall_clock(ram)?;
+                }
+                Some(self.devices.rtc.read(clock::now(ram)).into())
             }
+            (_, Some((PanicPort, _))) => Some(power::PANICKED.into()),
+            (_, Some((uart, register))) => Some(self.devices.uart(uart).read(register).into()),
             (CMOS_DATA_PORT | PIT_COUNTER_PORT | power::SLEEP_PORT, _) => Some(0),
             _ => None,
         }
     }
 
-    fn write_port(&mut self, ram: &mut Ram, port: u16, value: u8) {
-        match (port, self.model.device_at(Target::Port(port))) {
-            (_, Some((uart, register))) => {
-                let sent = self.devices.uart(uart).write(register as u8, value);
+    fn read_pci(&mut self, port: u8) -> Option<u64> {
+        if port == 0 {
+            return Some(self.devices.pci_address.into());
+        }
+        let (slot, offset) = pci::addressed(self.devices.pci_address, port)?;
+        let space = match slot {
+            0 => pci::Identity::HOST_BRIDGE.space(),
+            _ => self.devices.configuration_space(self.model, slot)?,
+        };
+        Some(word_at(&space, offset))
+    }
+
+    fn write_pci(&mut self, port: u8, data: &[u8]) {
+        if let (0, Ok(address)) = (port, data.try_into()) {
+            self.devices.pci_address = u32::from_le_bytes(address);
+        } else if let Some((slot, offset)) = pci::addressed(self.devices.pci_address, port) {
+            self.devices.configure(self.model, slot, offset, data);
+        }
+    }
+
+    fn write_port(&mut self, ram: &mut Ram, port: u16, data: &[u8]) {
+        use DeviceKind::*;
+        let value = data[0];
+        match (port, self.model.device_at(port)) {
+            (_, Some((PciBridge, offset))) => self.write_pci(offset, data),
+            (_, Some((RealTimeClock, offset))) => {
+                self.devices.rtc.write(offset, value, clock::now(ram));
+            }
+            (_, Some((PanicPort, _))) if value & power::PANICKED != 0 => {
+                self.effects.end(Ending::Panicked);
+            }
+            (_, Some((uart @ (Console | WakeUp), register))) => {
+                let sent = self.devices.uart(uart).write(register, value);
                 self.devices.forward_edge(self.model, uart);
-                if uart == DeviceKind::Console && !sent.is_empty() {
+                if uart == Console && !sent.is_empty() {
                     self.output(Stream::Console, &sent);
                 }
             }
             (DOORBELL, _) => self.ring(ram, value),
             (clock::READ_PORT, _) => self.effects.read_clock = true,
             (clock::ALARM_PORT, _) => self.effects.alarm = true,
+            (clock::TIME_PORT, _) => {
+                self.effects.alarm = true;
+                self.effects.asked_time = true;
+            }
             (power::RESET_PORT, _) => self.effects.end(Ending::Reset),
             (power::SLEEP_PORT, _) if value == power::POWER_OFF => {
                 self.effects.end(Ending::PoweredOff)
@@ -165,9 +242,13 @@ impl<I: Inputs> DeviceBus<'_, I> {
     }
 
     /// Unknown MSRs read as zero and ignore writes, since a fault would be no synchronous point.
-    fn read_msr(&mut self, ram: &mut Ram, index: u32) -> u64 {
+    fn read_msr(&mut self, ram: &Ram, index: u32) -> u64 {
         match index {
-            msr::TSC => clock::read(ram),
+            // The machine completes the read, and may then correct this.
+            msr::TSC => {
+                self.effects.read_clock = true;
+                clock::now(ram).wrapping_add(clock::STEP)
+            }
             _ => self.model.msr(index),
         }
     }
@@ -176,7 +257,7 @@ impl<I: Inputs> DeviceBus<'_, I> {
 impl<I: Inputs> Bus for DeviceBus<'_, I> {
     fn read(&mut self, ram: &mut Ram, from: Target, data: &mut [u8]) {
         let value = match from {
-            Target::Port(port) => self.read_port(port),
+            Target::Port(port) => self.read_port(ram, port),
             Target::Msr(index) => Some(self.read_msr(ram, index)),
             Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => Some(
                 self.devices
@@ -200,8 +281,7 @@ impl<I: Inputs> Bus for DeviceBus<'_, I> {
         bytes[..data.len()].copy_from_slice(data);
         let value = u64::from_le_bytes(bytes);
         match to {
-            Target::Port(port) => ram.as_device(|ram| self.write_port(ram, port, value as u8)),
-
+            Target::Port(port) => ram.as_device(|ram| self.write_port(ram, port, data)),
             Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => {
                 self.devices
                     .apic

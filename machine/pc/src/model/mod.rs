@@ -8,15 +8,14 @@
 //! does without it.
 
 mod cpuid;
-mod versions;
+mod current;
+mod first;
 
-pub use cpuid::{Cpuid, Leaf};
+pub use cpuid::{Cpuid, Leaf, Level};
 use reprise_schema::Header;
 use serde::{Deserialize, Serialize};
 
-use crate::PhysAddr;
-use crate::cpu::Target;
-use crate::devices::{ioapic, serial, virtio};
+use crate::devices::{ioapic, pci, rtc, serial};
 
 /// The version that this program writes, and the newest that it reads. It is written even for an
 /// older model, whose new recordings follow rules that an older program does not know.
@@ -32,6 +31,9 @@ pub struct Model {
     /// The MSRs that read as a constant other than zero, each after its number.
     pub msrs: Vec<(u32, u64)>,
     pub devices: Vec<Device>,
+    /// Its [clock](crate::clock) moves between interrupts too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fine_clock: bool,
 }
 
 /// Where a device answers. The interrupt controllers, the power ports and the agent's channel are
@@ -40,10 +42,13 @@ pub struct Model {
 #[serde(deny_unknown_fields)]
 pub struct Device {
     pub kind: DeviceKind,
-    /// The first port of a UART, or the physical address of a virtio device.
+    /// Its first port, or the physical address of a virtio device. A guest can move a PCI device.
     pub address: u32,
-    /// Its input of the I/O APIC.
+    /// Its input of the I/O APIC, if it interrupts.
     pub line: u8,
+    /// Its number on the PCI bus. A virtio device without one is virtio-mmio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +60,30 @@ pub enum DeviceKind {
     WakeUp,
     NetworkCard,
     Disk,
+    /// The configuration ports of the PCI bus.
+    PciBridge,
+    RealTimeClock,
+    PowerButton,
+    /// QEMU's pvpanic.
+    PanicPort,
+}
+
+impl DeviceKind {
+    /// A machine may have several of each of these.
+    pub(crate) fn is_virtio(self) -> bool {
+        matches!(self, Self::NetworkCard | Self::Disk)
+    }
+
+    /// How many ports it has.
+    pub(crate) fn ports(self) -> u8 {
+        match self {
+            Self::Console | Self::WakeUp => serial::PORTS,
+            Self::PciBridge => pci::PORTS,
+            Self::RealTimeClock => rtc::PORTS,
+            Self::PanicPort => 1,
+            Self::NetworkCard | Self::Disk | Self::PowerButton => 0,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -95,15 +124,25 @@ impl Model {
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        if self.cpuid.0.len().max(self.msrs.len()) > MAX_ENTRIES {
-            return Err("it has more than 256 CPUID leaves or MSRs");
+        if self
+            .cpuid
+            .0
+            .len()
+            .max(self.msrs.len())
+            .max(self.devices.len())
+            > MAX_ENTRIES
+        {
+            return Err("it has more than 256 CPUID leaves, MSRs or devices");
         }
         for device in &self.devices {
             if usize::from(device.line) >= ioapic::LINES {
                 return Err("a device has an interrupt line that does not exist");
             }
+            if device.slot.is_some_and(|slot| !pci::SLOTS.contains(&slot)) {
+                return Err("a device is in a PCI slot that does not exist");
+            }
             let same_kind = self.devices.iter().filter(|it| it.kind == device.kind);
-            if same_kind.count() > 1 {
+            if same_kind.count() > 1 && !device.kind.is_virtio() {
                 return Err("it has two devices of one kind");
             }
         }
@@ -115,18 +154,17 @@ impl Model {
         found.map_or(0, |&(_, value)| value)
     }
 
-    /// The device that answers an access, and the offset in its registers.
-    pub(crate) fn device_at(&self, target: Target) -> Option<(DeviceKind, u64)> {
-        use DeviceKind::*;
+    /// The device that has a port, and the offset in its ports.
+    pub(crate) fn device_at(&self, port: u16) -> Option<(DeviceKind, u8)> {
         self.devices.iter().find_map(|device| {
-            let (address, size) = match (device.kind, target) {
-                (Console | WakeUp, Target::Port(port)) => (port.into(), serial::PORTS.into()),
-                (NetworkCard | Disk, Target::Memory(PhysAddr(at))) => (at, virtio::REGISTERS_SIZE),
-                _ => return None,
-            };
-            let offset = u64::checked_sub(address, device.address.into())?;
-            (offset < size).then_some((device.kind, offset))
+            let offset = u32::from(port).checked_sub(device.address)?;
+            (offset < device.kind.ports().into()).then_some((device.kind, offset as u8))
         })
+    }
+
+    /// The virtio devices. Their states are kept in this order.
+    pub(crate) fn virtio(&self) -> impl Iterator<Item = &Device> {
+        self.devices.iter().filter(|device| device.kind.is_virtio())
     }
 
     pub(crate) fn device(&self, kind: DeviceKind) -> Option<&Device> {
@@ -138,13 +176,17 @@ impl Model {
 mod tests {
     use super::*;
 
+    fn current() -> Model {
+        Model::current(Level::V3, &Default::default())
+    }
+
     fn read_back(model: &Model) -> Result<Model, String> {
         Model::from_json(MACHINE_VERSION, Some(&model.to_json())).map_err(|why| why.to_string())
     }
 
     #[test]
     fn each_model_reads_back() {
-        for model in [Model::first(), Model::current()] {
+        for model in [Model::first(), current()] {
             assert_eq!(read_back(&model), Ok(model));
         }
     }
@@ -165,13 +207,14 @@ mod tests {
     #[test]
     fn a_machine_that_cannot_be_built_is_refused_by_name() {
         type Change = fn(&mut Model);
-        let changes: [(Change, &str); 3] = [
+        let changes: [(Change, &str); 4] = [
             (|model| model.msrs = vec![(0, 0); 257], "more than 256"),
             (|model| model.devices[0].line = 24, "interrupt line"),
+            (|model| model.devices[2].slot = Some(32), "PCI slot"),
             (|model| model.devices.push(model.devices[0]), "two devices"),
         ];
         for (change, cause) in changes {
-            let mut model = Model::current();
+            let mut model = current();
             change(&mut model);
             assert!(read_back(&model).unwrap_err().contains(cause), "{cause}");
         }
@@ -179,14 +222,11 @@ mod tests {
 
     #[test]
     fn a_device_answers_where_its_model_puts_it() {
-        let mut model = Model::current();
-        let line_status = Target::Port(0x3fd);
+        let mut model = current();
+        let line_status = 0x3fd;
         assert_eq!(model.device_at(line_status), Some((DeviceKind::Console, 5)));
         model.devices[0].address = 0x3e8;
         assert_eq!(model.device_at(line_status), None);
-        assert_eq!(
-            model.device_at(Target::Port(0x3ed)),
-            Some((DeviceKind::Console, 5))
-        );
+        assert_eq!(model.device_at(0x3ed), Some((DeviceKind::Console, 5)));
     }
 }

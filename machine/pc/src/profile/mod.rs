@@ -17,7 +17,7 @@ use crate::cpu::Vendor;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {
     pub vendor: Vendor,
-    /// Instructions that CPUID hides from the guest, but that run if the recording CPU has them.
+    /// The recording CPU has these, so they run even where CPUID hides them.
     pub extras: BTreeSet<Extra>,
     /// Loading a null selector into FS or GS clears its base.
     pub null_selector_clears_base: bool,
@@ -35,7 +35,7 @@ pub struct Profile {
     pub float: float::FloatRules,
 }
 
-/// Deterministic instructions that the CPU model hides, but that run if the silicon has them.
+/// Deterministic instructions that no control register can turn off.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr,
 )]
@@ -85,11 +85,20 @@ impl Profile {
         settings
     }
 
+    /// The settings that a guest's kernel may adapt itself to as it boots.
+    pub fn boot_settings(&self) -> Vec<Setting> {
+        self.settings()
+            .into_iter()
+            .filter(is_seen_at_boot)
+            .collect()
+    }
+
     /// Whether a guest that booted under these settings can go on under this profile. They may be
     /// from before some rule was known.
     pub fn continues(&self, settings: &[Setting]) -> bool {
         let own = self.settings();
-        settings.iter().all(|setting| own.contains(setting))
+        let holds = |setting| !is_seen_at_boot(setting) || own.contains(setting);
+        settings.iter().all(holds)
     }
 
     pub fn from_settings(settings: &[Setting]) -> Result<Self, ProfileError> {
@@ -111,6 +120,10 @@ impl Profile {
             float: float::FloatRules::from_settings(settings)?,
         })
     }
+}
+
+fn is_seen_at_boot(setting: &Setting) -> bool {
+    !float::UNSEEN_AT_BOOT.contains(&setting.name.as_str())
 }
 
 fn setting(name: &str, rule: impl Display) -> Setting {

@@ -1,7 +1,16 @@
 //! The CPU's registers, as they are stored.
 
-use super::stored;
+use super::{is_default, stored};
 use crate::cpu;
+use crate::cpu::bits::xcr0;
+
+fn xcr0_at_reset() -> u64 {
+    xcr0::X87
+}
+
+fn is_xcr0_at_reset(value: &u64) -> bool {
+    *value == xcr0_at_reset()
+}
 
 stored! {
     struct Cpu for cpu::CpuState {
@@ -18,6 +27,8 @@ stored! {
         cr3: u64,
         cr4: u64,
         cr8: u64,
+        #[serde(default = "xcr0_at_reset", skip_serializing_if = "is_xcr0_at_reset")]
+        xcr0: u64,
         dr: [u64; 4],
         dr6: u64,
         dr7: u64,
@@ -62,5 +73,7 @@ stored! {
         mxcsr_mask: u32,
         st: [u128; 8],
         xmm: [u128; 16],
+        #[serde(default, skip_serializing_if = "is_default")]
+        upper: [u128; 16],
     }
 }

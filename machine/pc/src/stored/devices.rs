@@ -2,16 +2,22 @@
 
 use vm_superio::serial::SerialState;
 
-use super::{Invalid, Stored, stored};
-use crate::devices::{self, apic, ioapic, serial, virtio};
+use super::{Invalid, Stored, are_default, is_default, stored};
+use crate::devices::{self, apic, ioapic, pci, rtc, serial, virtio};
 
 stored! {
     struct Devices for devices::Devices {
         apic: Apic,
         ioapic: IoApic,
         uarts: [Uart; 2],
-        virtio: [Transport; 2],
+        virtio: Vec<Transport>,
         timer_was_last: bool,
+        #[serde(default, skip_serializing_if = "are_default")]
+        virtio_pci: Vec<PciTransport>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pci_address: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        rtc: Rtc,
     }
 }
 
@@ -92,5 +98,39 @@ stored! {
         available: u64,
         used: u64,
         done: u16,
+    }
+}
+
+stored! {
+    struct PciTransport for virtio::PciTransport {
+        function: Function,
+        change_vector: Option<u16>,
+        ring_vectors: [Option<u16>; 2],
+    }
+}
+
+stored! {
+    struct Function for pci::Function {
+        command: u16,
+        moved_to: Option<u32>,
+        msix_control: u16,
+        vectors: [MsixVector; 3],
+    }
+}
+
+stored! {
+    struct MsixVector for pci::MsixVector {
+        address: [u32; 2],
+        data: u32,
+        is_unmasked: bool,
+        is_pending: bool,
+    }
+}
+
+stored! {
+    struct Rtc for rtc::Rtc {
+        selected: u8,
+        offset: Option<u64>,
+        staged: Option<[u8; 7]>,
     }
 }

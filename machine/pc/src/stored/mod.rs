@@ -43,9 +43,10 @@ stored_as_themselves!(
     u32,
     u64,
     u128,
+    Option<u16>,
+    Option<u32>,
     Option<u64>,
-    Vec<u8>,
-    Vec<u64>
+    Option<[u8; 7]>
 );
 
 impl<Live, T: Stored<Live>, const N: usize> Stored<[Live; N]> for [T; N] {
@@ -59,12 +60,22 @@ impl<Live, T: Stored<Live>, const N: usize> Stored<[Live; N]> for [T; N] {
     }
 }
 
+impl<Live, T: Stored<Live>> Stored<Vec<Live>> for Vec<T> {
+    fn store(live: &Vec<Live>) -> Self {
+        live.iter().map(T::store).collect()
+    }
+
+    fn load(self) -> Result<Vec<Live>, Invalid> {
+        self.into_iter().map(T::load).collect()
+    }
+}
+
 /// Declares a stored structure whose fields still match those of the live one by name.
 macro_rules! stored {
-    (struct $name:ident for $live:ty { $($field:ident: $form:ty,)* }) => {
-        #[derive(serde::Serialize, serde::Deserialize)]
+    (struct $name:ident for $live:ty { $($(#[$rule:meta])* $field:ident: $form:ty,)* }) => {
+        #[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
         pub(crate) struct $name {
-            $($field: $form,)*
+            $($(#[$rule])* $field: $form,)*
         }
 
         impl $crate::stored::Stored<$live> for $name {
@@ -85,6 +96,15 @@ macro_rules! stored {
 }
 
 use stored;
+
+/// A field that has been added is left out while it has its default, as older files have it.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn are_default<T: Default + PartialEq>(values: &[T]) -> bool {
+    values.iter().all(is_default)
+}
 
 /// The description at the start of a snapshot.
 #[derive(Serialize, Deserialize)]
@@ -119,6 +139,10 @@ stored! {
         synchronous_points: u64,
         synchronous: bool,
         halted: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        clock_counted: Option<u64>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        clock_leads: bool,
     }
 }
 

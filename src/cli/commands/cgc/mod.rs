@@ -27,7 +27,7 @@ use crate::cli::confine::{Sandbox, SocketAccess};
 use crate::cli::print;
 use crate::handle::Reprise;
 use crate::output::Inputs;
-use crate::record::{EngineChoice, MachineOptions, ending, engine};
+use crate::record::{CpuLevel, EngineChoice, MachineOptions, ending, engine};
 use crate::status::Status;
 use crate::units;
 
@@ -170,6 +170,8 @@ impl HostArgs {
         engine.check()?;
         let machine = MachineOptions {
             memory: self.memory,
+            // No poll or throw is to depend on whether the engine can offer AVX.
+            cpu: Some(CpuLevel::V2),
             engine,
             ..MachineOptions::default()
         };

@@ -48,6 +48,8 @@ pub struct HostSummary {
     /// Why it does.
     reason: String,
     vendor: String,
+    /// The level of CPU that a guest gets on that engine.
+    guest_cpu: String,
     /// The CPU's undefined behaviours that no known rule describes.
     misfits: Vec<&'static str>,
     /// What hostile code can do on this engine that cannot be recorded.
@@ -66,14 +68,6 @@ pub struct HostSummary {
     /// Only with `--thorough`.
     #[serde(skip_serializing_if = "Option::is_none")]
     thorough: Option<Findings>,
-}
-
-fn default_guest(system: System) -> Guest {
-    Guest {
-        system,
-        memory: Guest::DEFAULT_MEMORY,
-        append: String::new(),
-    }
 }
 
 /// What hostile code can do to a recording on this engine. Replay reports it as an alert.
@@ -135,9 +129,10 @@ pub fn run(args: Args) -> Result<Status> {
         Some(_) => Some(Findings::gather(store, &fetch()?)?),
         None => None,
     };
-    let guest = System::stored(store)?.map(default_guest);
+    let guest = System::stored(store)?.map(Guest::new);
+    let recorder = engine::recorder(store, engine, Backend::Jit);
     let snapshot = match &guest {
-        Some(guest) => engine::recorder(store, engine, Backend::Jit).stored_snapshot(guest)?,
+        Some(guest) => recorder.stored_snapshot(guest)?,
         None => None,
     };
     let measured = host::measurement();
@@ -148,6 +143,7 @@ pub fn run(args: Args) -> Result<Status> {
         engine,
         reason,
         vendor: vendor.to_string(),
+        guest_cpu: recorder.highest_level().to_string(),
         misfits,
         gaps: gaps(engine, vendor),
         landlock: confine::landlock_version(),
@@ -191,6 +187,7 @@ fn print_summary(summary: &HostSummary) {
     let mut rows = vec![
         ("engine", format!("{engine}: {reason}")),
         ("cpu", format!("{vendor}; {fit}")),
+        ("guest cpu", summary.guest_cpu.clone()),
         ("files", confinement(summary.landlock)),
         ("store", summary.store.clone()),
         ("guest", summary.kernel.clone().unwrap_or(unfetched.into())),

@@ -76,7 +76,7 @@ pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
 /// Whether the guest ran on the host's standard tools, which lack busybox's `httpd` and the like.
 fn lacks_busybox(trace: &Path, store: &Store) -> bool {
     matches!(System::has_busybox(store), Ok(false))
-        && Trace::open(trace).is_ok_and(|trace| trace.header.disk.is_none())
+        && Trace::open(trace).is_ok_and(|trace| trace.header.disks.is_empty())
 }
 
 /// The files that the command looked for in vain, and that this host has.
@@ -90,7 +90,7 @@ fn find(path: &Path, store: &Store) -> Option<Vec<PathBuf>> {
     let linux = runner.linux(&trace).ok()?;
     let mut lookups = Lookups::default();
     runner.show(&trace, &linux, &mut lookups).ok()?;
-    Some(lookups.blame(trace.header.disk.is_some()))
+    Some(lookups.blame(!trace.header.disks.is_empty()))
 }
 
 /// A path with a colon would be split there, so its folder is copied instead.

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use bytemuck::Zeroable;
 use reprise_pc::cpu::Fpu;
 use reprise_pc::profile::float::{
-    C1Rule, Estimate, FloatRules, Function, PointerWidth, SavedPointers, Tracked,
+    C1Rule, Estimate, FloatRules, Function, PointerWidth, SavedPointers, Tracked, Transcendentals,
 };
 
 /// What memory holds before the CPU stores to it.
@@ -19,9 +19,8 @@ const DIVIDE_BY_ZERO: u16 = 1 << 2;
 #[derive(Zeroable)]
 #[repr(C)]
 struct Observed {
-    /// From FXSAVE64.
+    /// From FXSAVE64, whose unused end lies in the upper halves.
     saved: Fpu,
-    reserved: [u8; 96],
     /// From FNSTENV.
     environment: [u32; 7],
 }
@@ -30,11 +29,9 @@ struct Observed {
 /// state.
 macro_rules! probe {
     ($start:expr $(, $line:literal)*) => {{
-        // FXRSTOR wants 512 bytes, which is more than one `Fpu`.
-        let start = [$start; 2];
+        let start: Fpu = $start;
         let mut observed = Observed::zeroed();
         bytemuck::bytes_of_mut(&mut observed.saved).fill(UNTOUCHED);
-        observed.reserved.fill(UNTOUCHED);
         // SAFETY: both areas are aligned and large enough, and the MXCSR loaded is the default.
         // Only a probe's last instruction raises an exception, and nothing waits until FNINIT has
         // cleared it.
@@ -43,8 +40,9 @@ macro_rules! probe {
                 "fxrstor64 [rsi]",
                 $($line,)*
                 "fxsave64 [rdi]",
-                "fnstenv [rdi + 512]",
+                "fnstenv [rdi + {environment}]",
                 "fninit",
+                environment = const std::mem::offset_of!(Observed, environment),
                 in("rsi") &raw const start,
                 in("rdi") &raw mut observed,
                 clobber_abi("sysv64"),
@@ -56,16 +54,17 @@ macro_rules! probe {
 
 pub(super) fn measure(misfits: &mut Vec<&'static str>) -> FloatRules {
     let mut rules = FloatRules {
-        transcendentals: transcendentals(),
+        transcendentals: Transcendentals::Native(transcendentals()),
+        in_use: super::in_use::measure(),
         ..FloatRules::default()
     };
     let fits = [
         (
-            "RCPPS",
+            Function::Reciprocal.instruction(),
             estimate(Function::Reciprocal).map(|found| rules.reciprocal = found),
         ),
         (
-            "RSQRTPS",
+            Function::ReciprocalRoot.instruction(),
             estimate(Function::ReciprocalRoot).map(|found| rules.reciprocal_root = found),
         ),
         ("the layout of x87 and SSE state", layout(&mut rules)),
@@ -116,11 +115,7 @@ fn first_touched() -> Option<u16> {
 }
 
 fn layout(rules: &mut FloatRules) -> Option<()> {
-    let Observed {
-        saved,
-        reserved,
-        environment,
-    } = probe!(Fpu::default());
+    let Observed { saved, environment } = probe!(Fpu::default());
     let gaps = saved.st.map(|register| (register >> 80) as u64);
     rules.fxsave_skips_gaps = gaps == [UNTOUCHED_POINTER >> 16; 8];
     let padding = [0, 1, 2, 6].map(|field| environment[field] >> 16);
@@ -132,7 +127,9 @@ fn layout(rules: &mut FloatRules) -> Option<()> {
         first_touched().filter(|&offset| offset < FloatRules::FXSAVE_SIZE)?;
     let fits = (rules.fxsave_skips_gaps || gaps == [0; 8])
         && (rules.fstenv_pads_with_ones || padding == [0; 4])
-        && reserved == [UNTOUCHED; 96];
+        && bytemuck::bytes_of(&saved.upper)
+            .iter()
+            .all(|&byte| byte == UNTOUCHED);
     fits.then_some(())
 }
 

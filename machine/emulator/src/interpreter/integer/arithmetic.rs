@@ -152,7 +152,7 @@ fn cmpxchg_pair(step: &mut Step) -> Outcome {
     let at = step.pointer(0);
     let size = step.size(0);
     if size == 16 {
-        step.require_alignment(at)?;
+        step.require_alignment(at, 16)?;
     }
     let located = step.locate(at, size, Access::Write)?;
     let mut bytes = [0; 16];

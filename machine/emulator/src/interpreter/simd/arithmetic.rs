@@ -5,7 +5,7 @@ use iced_x86::Mnemonic as M;
 use reprise_pc::cpu::bits::rflags;
 
 use super::lanes::{build, lane};
-use super::registers::{Operands, combine, transfer};
+use super::registers::{Operands, by_half, combine, set, transfer};
 use crate::interpreter::{Handler, Step};
 use crate::trap::Outcome;
 
@@ -15,7 +15,9 @@ pub(super) fn handler(mnemonic: M) -> Option<Handler> {
         M::Pandn | M::Andnps | M::Andnpd => |s| combine(s, |v| !v.a & v.b),
         M::Por | M::Orps | M::Orpd => |s| combine(s, |v| v.a | v.b),
         M::Pxor | M::Xorps | M::Xorpd => |s| combine(s, |v| v.a ^ v.b),
-        M::Ptest => test,
+        M::Ptest => |s| test(s, u128::MAX),
+        M::Vtestps => |s| test(s, build(|_| i32::MIN)),
+        M::Vtestpd => |s| test(s, build(|_| i64::MIN)),
 
         M::Paddb => |s| zip(s, u8::wrapping_add),
         M::Paddw => |s| zip(s, u16::wrapping_add),
@@ -95,6 +97,11 @@ pub(super) fn handler(mnemonic: M) -> Option<Handler> {
         M::Psrldq => |s| shift(s, |a: u128, bytes| a.unbounded_shr(8 * bytes)),
         M::Psraw => |s| shift(s, i16::unbounded_shr),
         M::Psrad => |s| shift(s, i32::unbounded_shr),
+        M::Vpsllvd => |s| zip(s, u32::unbounded_shl),
+        M::Vpsllvq => |s| zip(s, |a: u64, b| a.unbounded_shl(b.min(64) as u32)),
+        M::Vpsrlvd => |s| zip(s, u32::unbounded_shr),
+        M::Vpsrlvq => |s| zip(s, |a: u64, b| a.unbounded_shr(b.min(64) as u32)),
+        M::Vpsravd => |s| zip(s, |a: i32, b| a.unbounded_shr(b as u32)),
         _ => return None,
     })
 }
@@ -112,14 +119,20 @@ fn horizontal<T: Pod>(step: &mut Step, operation: impl Fn(T, T) -> T) -> Outcome
 
 /// Shifts every lane by one count, which is 64 bits wide and does not wrap.
 fn shift<T: Pod>(step: &mut Step, operation: impl Fn(T, u32) -> T) -> Outcome {
-    combine(step, |v| {
-        build(|i| operation(lane(v.a, i), (v.b as u64).min(64) as u32))
-    })
+    let operands = Operands::read(step)?;
+    let count = (operands[0].b as u64).min(64) as u32;
+    let shifted = |half: usize| build(|i| operation(lane(operands[half].a, i), count));
+    set(step, by_half(&step.insn, shifted))
 }
 
-fn test(step: &mut Step) -> Outcome {
-    let Operands { a, b, .. } = Operands::read(step)?;
-    let flags = if a & b == 0 { rflags::ZF } else { 0 } | if !a & b == 0 { rflags::CF } else { 0 };
+/// Looks only at these bits of each half.
+fn test(step: &mut Step, bits: u128) -> Outcome {
+    let operands = Operands::read(step)?;
+    let unless_any = |flag, select: fn(&Operands) -> u128| {
+        let is_any_set = operands.iter().any(|v| select(v) & bits != 0);
+        if is_any_set { 0 } else { flag }
+    };
+    let flags = unless_any(rflags::ZF, |v| v.a & v.b) | unless_any(rflags::CF, |v| !v.a & v.b);
     step.core.state.set_flags(rflags::ARITHMETIC, flags);
     Ok(())
 }
@@ -152,5 +165,6 @@ fn distance(v: Operands, from_a: usize, from_b: usize, len: usize) -> u16 {
 }
 
 fn sliding_distances(v: Operands) -> u128 {
-    build(|i| distance(v, 4 * v.field(2, 1) + i, 4 * v.field(0, 2), 4))
+    let choice = v.field(v.half, 3);
+    build(|i| distance(v, (choice & 4) + i, 4 * (choice & 3), 4))
 }

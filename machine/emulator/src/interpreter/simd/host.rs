@@ -29,21 +29,24 @@ pub(super) mod mxcsr {
     }
 }
 
-/// Takes two operands and the guest's MXCSR. Returns the masked result and the flags that it
-/// raised.
-pub(super) type Operation = fn(u128, u128, u32) -> (u128, u32);
+/// What an [`Operation`] finds in XMM0 to XMM2.
+pub(super) type Arguments = [u128; 3];
 
-/// Makes an [`Operation`] of instructions that take XMM0 and XMM1 to XMM0, and may use RAX.
+/// Also takes the guest's MXCSR. Returns the masked result and the flags that it raised.
+pub(super) type Operation = fn(Arguments, u32) -> (u128, u32);
+
+/// Makes an [`Operation`] of instructions that leave their result in XMM0, and may use RAX.
 macro_rules! host {
     ($mnemonic:literal) => {
         host!([concat!($mnemonic, " xmm0, xmm1")])
     };
     ([$($line:expr),+]) => {
-        |a: u128, b: u128, guest: u32| {
+        |[a, b, c]: [u128; 3], guest: u32| {
             use std::arch::x86_64::__m128i;
             let mut result: __m128i = bytemuck::cast(a);
             let mut csr = [mxcsr::harmless(guest), 0];
-            // SAFETY: the host has SSE4.1, no exception is unmasked, and its MXCSR is put back.
+            // SAFETY: the host has SSE4.1, and x86-64-v3 if the guest can run AVX. No exception is
+            // unmasked, and the host's MXCSR is put back.
             unsafe {
                 std::arch::asm!(
                     "stmxcsr [{csr} + 4]",
@@ -54,6 +57,7 @@ macro_rules! host {
                     csr = in(reg) &raw mut csr,
                     inout("xmm0") result,
                     inout("xmm1") bytemuck::cast::<_, __m128i>(b) => _,
+                    in("xmm2") bytemuck::cast::<_, __m128i>(c),
                     out("rax") _,
                     options(nostack),
                 );
@@ -63,3 +67,14 @@ macro_rules! host {
     };
 }
 pub(super) use host;
+
+/// The instruction of the same name on the host, if `$mnemonic` is one of these.
+macro_rules! verbatim {
+    ($mnemonic:expr, $run:ident, $operands:literal; $($name:ident)+) => {
+        match $mnemonic {
+            $(M::$name => Some(|s| $run(s, host!([concat!(stringify!($name), $operands)]))),)+
+            _ => None,
+        }
+    };
+}
+pub(super) use verbatim;

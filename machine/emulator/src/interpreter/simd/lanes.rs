@@ -2,6 +2,8 @@
 
 use bytemuck::Pod;
 
+use super::registers::Vector;
+
 /// How many lanes of `T` an XMM register has.
 pub(super) const fn count<T>() -> usize {
     size_of::<u128>() / size_of::<T>()
@@ -35,6 +37,16 @@ pub(super) const fn low(vector: u128, bytes: usize) -> u128 {
 pub(super) fn signs<T>(vector: u128) -> u32 {
     let sign = |index: usize| (vector >> (8 * size_of::<T>() * (index + 1) - 1)) as u32 & 1;
     (0..count::<T>()).map(|index| sign(index) << index).sum()
+}
+
+/// The top bit of each lane of `T` in both halves.
+pub(super) fn all_signs<T>([low, high]: Vector) -> u32 {
+    signs::<T>(high) << count::<T>() | signs::<T>(low)
+}
+
+/// A lane of either half. The index wraps around.
+pub(super) fn any_lane<T: Pod>(vector: Vector, index: usize) -> T {
+    bytemuck::cast_slice(&vector)[index % (2 * count::<T>())]
 }
 
 /// Takes from `b` the lanes whose bit is set in `choice`, and the rest from `a`.

@@ -1,29 +1,37 @@
-//! MMX, and SSE up to 4.2, with the AES, carry-less and SHA instructions that share their
-//! registers.
+//! MMX, SSE up to 4.2, AVX and AVX2, with the other instructions that share their registers.
 //!
-//! A vector is a `u128`, of which an MMX instruction uses the low half. Each family is a table from
-//! mnemonic to handler, so one row serves an instruction's MMX and SSE forms alike.
+//! Operations work on a `u128`. An MMX instruction uses its low half, and a 256-bit instruction runs
+//! the operation twice. Each family is a table from mnemonic to handler, so one row serves an
+//! instruction's MMX, SSE and [AVX](crate::vex) forms alike.
 
 mod arithmetic;
 mod cache;
 mod crypto;
+mod exact;
 mod exceptions;
 mod float;
+mod fused;
 mod host;
 mod lanes;
+mod masked;
 mod moves;
+mod permute;
 mod registers;
 mod shuffle;
 mod state;
 #[cfg(test)]
 mod tests;
 mod text;
+mod xsave;
 
-use iced_x86::{Code, CpuidFeature as F, EncodingKind};
+use iced_x86::{Code, CpuidFeature as F};
+
+pub(crate) use registers::demands_alignment;
 
 use super::Handler;
+use crate::vex;
 
-const FEATURES: [F; 15] = [
+const FEATURES: [F; 20] = [
     F::MMX,
     F::SSE,
     F::SSE2,
@@ -31,10 +39,15 @@ const FEATURES: [F; 15] = [
     F::SSSE3,
     F::SSE4_1,
     F::SSE4_2,
+    F::AVX,
+    F::AVX2,
+    F::FMA,
+    F::F16C,
     F::AES,
     F::PCLMULQDQ,
     F::SHA,
     F::FXSR,
+    F::XSAVE,
     F::CLFSH,
     F::PREFETCHW,
     F::PREFETCHWT1,
@@ -44,7 +57,7 @@ const FEATURES: [F; 15] = [
 pub(super) fn handler(code: Code) -> Option<Handler> {
     // A mnemonic is not enough: MOVSD and CMPSD are string instructions too.
     let is_ours = |feature: &F| FEATURES.contains(feature);
-    if code.encoding() != EncodingKind::Legacy || !code.cpuid_features().iter().all(is_ours) {
+    if !code.cpuid_features().iter().all(is_ours) {
         return None;
     }
     let families = [
@@ -52,10 +65,15 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         cache::handler,
         crypto::handler,
         float::handler,
+        fused::handler,
+        masked::handler,
         moves::handler,
+        permute::handler,
         shuffle::handler,
         state::handler,
         text::handler,
+        xsave::handler,
     ];
-    families.iter().find_map(|family| family(code.mnemonic()))
+    let mnemonic = vex::base_mnemonic(code);
+    families.iter().find_map(|family| family(mnemonic))
 }

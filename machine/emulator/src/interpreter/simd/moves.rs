@@ -3,10 +3,9 @@
 use bytemuck::Pod;
 use iced_x86::{Mnemonic as M, OpKind};
 
-use super::lanes::{build, lane, low, signs, with_lane};
-use super::registers::{Operands, combine, enter_mmx, get, require_unit, transfer};
+use super::lanes::{all_signs, build, lane, low, with_lane};
+use super::registers::{Operands, combine, get, require_unit, set, transfer};
 use crate::interpreter::{Handler, Step};
-use crate::mmu::Access;
 use crate::trap::Outcome;
 
 pub(super) fn handler(mnemonic: M) -> Option<Handler> {
@@ -26,11 +25,10 @@ pub(super) fn handler(mnemonic: M) -> Option<Handler> {
         M::Movlps | M::Movlpd => |s| half(s, 0),
         M::Movhps | M::Movhpd | M::Movlhps => |s| half(s, 1),
         M::Movhlps => |s| combine(s, |v| with_lane::<u64>(v.a, 0, lane(v.b, 1))),
-        M::Maskmovq | M::Maskmovdqu => masked_store,
 
-        M::Pmovmskb => |s| transfer(s, |b| signs::<u8>(b).into()),
-        M::Movmskps => |s| transfer(s, |b| signs::<u32>(b).into()),
-        M::Movmskpd => |s| transfer(s, |b| signs::<u64>(b).into()),
+        M::Pmovmskb => move_signs::<u8>,
+        M::Movmskps => move_signs::<u32>,
+        M::Movmskpd => move_signs::<u64>,
 
         M::Pextrb => extract::<u8>,
         M::Pextrw => extract::<u16>,
@@ -80,21 +78,10 @@ fn half(step: &mut Step, which: usize) -> Outcome {
     }
 }
 
-fn masked_store(step: &mut Step) -> Outcome {
+fn move_signs<T>(step: &mut Step) -> Outcome {
     require_unit(step)?;
-    let at = step.pointer(0);
-    let len = step.size(1);
-    let data = get(step, 1)?;
-    let chosen = signs::<u8>(get(step, 2)?);
-    // Unlike other stores, MASKMOVQ switches to MMX even if it faults.
-    enter_mmx(step);
-    // The low half faults first.
-    step.locate(at, 8, Access::Write)?;
-    step.locate(at, len, Access::Write)?;
-    for i in (0..len).filter(|i| chosen >> i & 1 != 0) {
-        step.write_bytes(at.plus(i as u64), &[lane(data, i)])?;
-    }
-    Ok(())
+    let signs = all_signs::<T>(get(step, 1)?);
+    set(step, [signs.into(), 0])
 }
 
 fn extract<T: Pod + Into<u128>>(step: &mut Step) -> Outcome {
@@ -108,7 +95,7 @@ fn insert<T: Pod>(step: &mut Step) -> Outcome {
 }
 
 fn insert_and_clear(step: &mut Step) -> Outcome {
-    let from_memory = step.insn.op1_kind() == OpKind::Memory;
+    let from_memory = step.insn.op_kinds().any(|kind| kind == OpKind::Memory);
     combine(step, |v| {
         let value: u32 = lane(v.b, if from_memory { 0 } else { v.field(3, 2) });
         let inserted = with_lane(v.a, v.field(2, 2), value);

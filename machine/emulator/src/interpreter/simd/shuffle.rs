@@ -1,12 +1,13 @@
 //! Rearranging lanes: shuffles, blends, packs and unpacks.
 
 use bytemuck::Pod;
-use iced_x86::Mnemonic as M;
+use iced_x86::{Mnemonic as M, Register};
 
 use super::lanes::{blend, build, count, lane, signs};
-use super::registers::{Operands, combine};
+use super::registers::{Operands, combine, get_register};
 use crate::interpreter::{Handler, Step};
 use crate::trap::Outcome;
+use crate::vex;
 
 const LOW: usize = 0;
 const HIGH: usize = 1;
@@ -25,11 +26,11 @@ pub(super) fn handler(mnemonic: M) -> Option<Handler> {
         M::Palignr => |s| combine(s, align),
 
         M::Pblendw => blend_by_immediate::<u16>,
-        M::Blendps => blend_by_immediate::<u32>,
+        M::Blendps | M::Vpblendd => blend_by_immediate::<u32>,
         M::Blendpd => blend_by_immediate::<u64>,
-        M::Pblendvb => blend_by_xmm0::<u8>,
-        M::Blendvps => blend_by_xmm0::<u32>,
-        M::Blendvpd => blend_by_xmm0::<u64>,
+        M::Pblendvb => blend_by_mask::<u8>,
+        M::Blendvps => blend_by_mask::<u32>,
+        M::Blendvpd => blend_by_mask::<u64>,
 
         M::Punpcklbw => interleave::<u8, LOW>,
         M::Punpcklwd => interleave::<u16, LOW>,
@@ -66,9 +67,8 @@ fn shuffle_words<const HALF: usize>(step: &mut Step) -> Outcome {
 /// Picks the low half's lanes from the destination, and the high half's from the source.
 fn shuffle_both<T: Pod>(step: &mut Step) -> Outcome {
     let half = count::<T>() / 2;
-    let bits = count::<T>().ilog2() as usize;
     combine(step, |v| {
-        build(|i| lane::<T>(if i < half { v.a } else { v.b }, v.field(i, bits)))
+        build(|i| lane::<T>(if i < half { v.a } else { v.b }, v.lane_field::<T>(i)))
     })
 }
 
@@ -89,12 +89,19 @@ fn align(v: Operands) -> u128 {
 }
 
 fn blend_by_immediate<T: Pod>(step: &mut Step) -> Outcome {
-    combine(step, |v| blend::<T>(v.a, v.b, v.immediate.into()))
+    combine(step, |v| {
+        let choice = v.immediate >> (v.half * count::<T>() % 8);
+        blend::<T>(v.a, v.b, choice.into())
+    })
 }
 
-fn blend_by_xmm0<T: Pod>(step: &mut Step) -> Outcome {
-    let choice = signs::<T>(step.core.state.fpu.xmm[0]);
-    combine(step, |v| blend::<T>(v.a, v.b, choice))
+fn blend_by_mask<T: Pod>(step: &mut Step) -> Outcome {
+    let register = match vex::is_vex(&step.insn) {
+        true => step.insn.op3_register(),
+        false => Register::XMM0,
+    };
+    let mask = get_register(&step.core.state.fpu, register);
+    combine(step, |v| blend::<T>(v.a, v.b, signs::<T>(mask[v.half])))
 }
 
 fn interleave<T: Pod, const HALF: usize>(step: &mut Step) -> Outcome {

@@ -7,11 +7,11 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use iced_x86::Mnemonic as M;
-use reprise_pc::cpu::{CpuState, Fpu};
+use reprise_pc::cpu::{Fpu, xsave};
 use reprise_pc::profile::float::{FloatRules, SavedPointers};
 
 use super::host::mxcsr;
-use super::registers::{require_mmx, require_sse};
+use super::registers::{require_mmx, require_unit};
 use crate::interpreter::memory::Pointer;
 use crate::interpreter::x87::{pointers, require_x87, status};
 use crate::interpreter::{Handler, Step};
@@ -42,12 +42,12 @@ fn emms(step: &mut Step) -> Outcome {
 }
 
 fn store_mxcsr(step: &mut Step) -> Outcome {
-    require_sse(&step.core.state)?;
+    require_unit(step)?;
     step.set(0, step.core.state.fpu.mxcsr.into())
 }
 
 fn load_mxcsr(step: &mut Step) -> Outcome {
-    require_sse(&step.core.state)?;
+    require_unit(step)?;
     let value = step.get(0)? as u32;
     check_mxcsr(&step.profile.float, value)?;
     step.core.state.fpu.mxcsr = value;
@@ -55,7 +55,7 @@ fn load_mxcsr(step: &mut Step) -> Outcome {
 }
 
 /// Raises #GP for a reserved bit. AMD's bit that allows misaligned operands is not emulated.
-fn check_mxcsr(rules: &FloatRules, value: u32) -> Outcome {
+pub(super) fn check_mxcsr(rules: &FloatRules, value: u32) -> Outcome {
     if value & !rules.mxcsr_mask != 0 {
         return Err(Trap::Protection(0));
     }
@@ -71,8 +71,9 @@ fn check_mxcsr(rules: &FloatRules, value: u32) -> Outcome {
 fn check_save_area(step: &mut Step, access: Access) -> Outcome<(Pointer, usize)> {
     require_x87(&step.core.state)?;
     let at = step.pointer(0);
-    step.require_alignment(at)?;
-    let len = offset_of!(Fpu, xmm) + size_of::<u128>() * xmm_count(&step.core.state);
+    step.require_alignment(at, 16)?;
+    let len =
+        offset_of!(Fpu, xmm) + size_of::<u128>() * xsave::vector_count(step.core.state.bitness());
     // Some CPUs probe a later byte first, which decides the address that a page fault reports.
     step.locate(
         at.plus(step.profile.float.fxsave_first_touch.into()),
@@ -83,12 +84,17 @@ fn check_save_area(step: &mut Step, access: Access) -> Outcome<(Pointer, usize)>
     Ok((at, len))
 }
 
-fn xmm_count(state: &CpuState) -> usize {
-    if state.bitness() == 64 { 16 } else { 8 }
+/// Whether the instruction moves each x87 pointer as a selector and a 32-bit offset.
+fn has_far_pointers(step: &Step) -> bool {
+    let mnemonic = step.insn.mnemonic();
+    matches!(mnemonic, M::Fxsave | M::Fxrstor | M::Xsave | M::Xrstor)
 }
 
-fn fxsave(step: &mut Step) -> Outcome {
-    let (at, len) = check_save_area(step, Access::Write)?;
+/// The state as this CPU saves it in the area at `at`.
+///
+/// Some CPUs leave fields of the area unwritten. The image has their old bytes, so that it can be
+/// written whole.
+pub(super) fn saved_image(step: &mut Step, at: Pointer) -> Outcome<Fpu> {
     let rules = &step.profile.float;
     let fpu = &step.core.state.fpu;
     let mut image = Fpu {
@@ -98,19 +104,16 @@ fn fxsave(step: &mut Step) -> Outcome {
     let saves_pointers = pointers::are_saved(fpu, rules);
     if !saves_pointers {
         bytemuck::bytes_of_mut(&mut image)[OPCODE_AND_POINTERS].fill(0);
-    } else if step.insn.mnemonic() == M::Fxsave {
-        // Unlike FXSAVE64, it stores each pointer as a selector and a 32-bit offset.
+    } else if has_far_pointers(step) {
         [image.last_instruction, image.last_operand] = pointers::far(fpu);
     }
 
-    // Some CPUs leave fields of the area unwritten. Copy their old bytes into the image, so that
-    // one write still stores all of it.
     let skipped = match rules.saved_pointers {
         SavedPointers::SkippedUnlessPending if !saves_pointers => OPCODE_AND_POINTERS,
         _ if rules.fxsave_skips_gaps => {
             offset_of!(Fpu, last_opcode)..offset_of!(Fpu, last_instruction)
         }
-        _ => return step.write_bytes(at, &bytemuck::bytes_of(&image)[..len]),
+        _ => return Ok(image),
     };
     let mut old = Fpu::default();
     step.read_bytes(
@@ -125,6 +128,12 @@ fn fxsave(step: &mut Step) -> Outcome {
             *register |= old & !status::REGISTER;
         }
     }
+    Ok(image)
+}
+
+fn fxsave(step: &mut Step) -> Outcome {
+    let (at, len) = check_save_area(step, Access::Write)?;
+    let image = saved_image(step, at)?;
     step.write_bytes(at, &bytemuck::bytes_of(&image)[..len])
 }
 
@@ -133,12 +142,21 @@ fn fxrstor(step: &mut Step) -> Outcome {
     // Start from the current state, so that XMM8 to XMM15 are kept outside 64-bit mode.
     let mut image = step.core.state.fpu;
     step.read_bytes(at, &mut bytemuck::bytes_of_mut(&mut image)[..len])?;
+    check_mxcsr(&step.profile.float, image.mxcsr)?;
+    step.core.state.fpu.mxcsr = image.mxcsr;
+    step.core.state.fpu.xmm = image.xmm;
+    load_x87(step, &image);
+    Ok(())
+}
+
+/// Loads the x87's part of a saved image.
+pub(super) fn load_x87(step: &mut Step, image: &Fpu) {
+    let load_pointers = match has_far_pointers(step) {
+        true => pointers::load_far,
+        false => pointers::load_flat,
+    };
     let rules = &step.profile.float;
     let fpu = &mut step.core.state.fpu;
-    check_mxcsr(rules, image.mxcsr)?;
-
-    fpu.mxcsr = image.mxcsr;
-    fpu.xmm = image.xmm;
     fpu.st = image.st.map(|register| register & status::REGISTER);
     fpu.tags = image.tags & 0xff;
     status::load(fpu, image.control, image.status);
@@ -147,12 +165,6 @@ fn fxrstor(step: &mut Step) -> Outcome {
         || pointers::are_saved(fpu, rules)
     {
         let words = [image.last_instruction, image.last_operand];
-        let load = if step.insn.mnemonic() == M::Fxrstor {
-            pointers::load_far
-        } else {
-            pointers::load_flat
-        };
-        load(fpu, rules, words, image.last_opcode);
+        load_pointers(fpu, rules, words, image.last_opcode);
     }
-    Ok(())
 }

@@ -77,7 +77,7 @@ fn fxsave_touches_its_unused_end_if_the_profile_does() {
             fxsave_first_touch,
             ..FloatRules::default()
         });
-        guest.state.gpr[gpr::RAX] = MAPPED - size_of::<Fpu>() as u64;
+        guest.state.gpr[gpr::RAX] = MAPPED - Fpu::LEGACY_SIZE as u64;
         guest.run(&[FXSAVE])
     });
     assert_eq!(

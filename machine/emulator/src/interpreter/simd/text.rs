@@ -4,7 +4,7 @@ use iced_x86::Mnemonic as M;
 use reprise_pc::cpu::bits::{gpr, rflags};
 
 use super::lanes::{blend, lane};
-use super::registers::Operands;
+use super::registers::{Operands, set_register};
 use crate::interpreter::operands::sign_extend;
 use crate::interpreter::{Handler, Step};
 use crate::trap::Outcome;
@@ -77,7 +77,7 @@ impl Control {
 
 /// Sets the flags, and returns a bit for each position that matches.
 fn compare(step: &mut Step, length: Length) -> Outcome<(Control, u32)> {
-    let operands = Operands::read(step)?;
+    let [operands, _] = Operands::read(step)?;
     let state = &mut step.core.state;
     let control = Control(operands.immediate);
     let lanes = control.lanes();
@@ -120,7 +120,7 @@ fn index(step: &mut Step, length: Length) -> Outcome {
 
 fn mask(step: &mut Step, length: Length) -> Outcome {
     let (control, hits) = compare(step, length)?;
-    step.core.state.fpu.xmm[0] = match (
+    let mask = match (
         control.has(Control::OTHER_OUTPUT),
         control.has(Control::WORDS),
     ) {
@@ -128,5 +128,6 @@ fn mask(step: &mut Step, length: Length) -> Outcome {
         (true, false) => blend::<u8>(0, u128::MAX, hits),
         (true, true) => blend::<u16>(0, u128::MAX, hits),
     };
+    set_register(step, 0, [mask, 0]);
     Ok(())
 }

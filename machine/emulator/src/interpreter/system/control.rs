@@ -1,7 +1,8 @@
 //! Control and debug registers, the TLB, and CPUID.
 
 use reprise_pc::cpu::PHYSICAL_ADDRESS_BITS;
-use reprise_pc::cpu::bits::{cr0, cr4, gpr};
+use reprise_pc::cpu::bits::{cr0, cr4, gpr, xcr0};
+use reprise_pc::model::Level;
 
 use crate::interpreter::Step;
 use crate::mmu::Access;
@@ -29,6 +30,10 @@ pub(super) fn move_control_register(step: &mut Step) -> Outcome {
 
 fn write_control_register(step: &mut Step, number: usize, value: u64) -> Outcome {
     use cr0::*;
+    let offered = match step.cpuid.level() {
+        Level::V2 => cr4::OFFERED,
+        Level::V3 => cr4::OFFERED | cr4::OSXSAVE,
+    };
     let state = &mut step.core.state;
     let tlb = &mut step.core.tlb;
     match number {
@@ -44,7 +49,7 @@ fn write_control_register(step: &mut Step, number: usize, value: u64) -> Outcome
         2 => state.cr2 = value,
         3 if value >> PHYSICAL_ADDRESS_BITS != 0 => return REFUSED,
         3 => tlb.switch(step.ram, std::mem::replace(&mut state.cr3, value), value),
-        4 if value & !cr4::OFFERED != 0 || value & cr4::PAE == 0 => return REFUSED,
+        4 if value & !offered != 0 || value & cr4::PAE == 0 => return REFUSED,
         4 => {
             if (state.cr4 ^ value) & (cr4::PGE | cr4::SMEP | cr4::SMAP) != 0 {
                 tlb.flush_all();
@@ -54,6 +59,29 @@ fn write_control_register(step: &mut Step, number: usize, value: u64) -> Outcome
         _ if value > 15 => return REFUSED,
         _ => state.cr8 = value,
     }
+    Ok(())
+}
+
+pub(super) fn read_extended_control(step: &mut Step) -> Outcome {
+    step.require_xsave()?;
+    match step.gpr(gpr::RCX, 4) {
+        0 => step.set_edx_eax(step.core.state.xcr0),
+        // CPUID hides this one, which says which components are in use.
+        1 if step.on_hardware => return Err(Trap::OutsideModel),
+        _ => return REFUSED,
+    }
+    Ok(())
+}
+
+pub(super) fn write_extended_control(step: &mut Step) -> Outcome {
+    const VALID: [u64; 3] = [xcr0::X87, xcr0::X87 | xcr0::SSE, xcr0::ALL];
+    step.require_xsave()?;
+    step.require_kernel()?;
+    let value = step.edx_eax();
+    if step.gpr(gpr::RCX, 4) != 0 || !VALID.contains(&value) {
+        return REFUSED;
+    }
+    step.core.state.xcr0 = value;
     Ok(())
 }
 
@@ -103,7 +131,8 @@ pub(super) fn invalidate_page(step: &mut Step) -> Outcome {
 pub(super) fn cpuid(step: &mut Step) -> Outcome {
     let function = step.gpr(gpr::RAX, 4) as u32;
     let index = step.gpr(gpr::RCX, 4) as u32;
-    let answer = step.cpuid.answer(step.profile.vendor, function, index);
+    let vendor = step.profile.vendor;
+    let answer = step.cpuid.answer(vendor, function, index, &step.core.state);
     for (register, value) in [gpr::RAX, gpr::RBX, gpr::RCX, gpr::RDX]
         .into_iter()
         .zip(answer)

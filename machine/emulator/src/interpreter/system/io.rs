@@ -34,11 +34,6 @@ impl Step<'_> {
         }
     }
 
-    fn set_edx_eax(&mut self, value: u64) {
-        self.set_gpr(gpr::RAX, 4, value);
-        self.set_gpr(gpr::RDX, 4, value >> 32);
-    }
-
     fn read_device(&mut self, from: Target, size: usize) -> u64 {
         let mut data = [0; 8];
         self.device_read(from, &mut data[..size]);
@@ -90,7 +85,7 @@ pub(super) fn read_msr(step: &mut Step) -> Outcome {
 
 pub(super) fn write_msr(step: &mut Step) -> Outcome {
     let index = step.msr_index()?;
-    let mut value = step.gpr(gpr::RDX, 4) << 32 | step.gpr(gpr::RAX, 4);
+    let mut value = step.edx_eax();
     match index {
         msr::EFER if value & !(efer::SCE | efer::NXE | efer::LMA) != efer::LME => return REFUSED,
         msr::EFER => {
@@ -127,9 +122,14 @@ pub(super) fn read_tsc(step: &mut Step) -> Outcome {
     Ok(())
 }
 
-/// The model hides RDTSCP. On AMD that takes an intercept, and the privilege check comes before it.
 pub(super) fn read_tscp(step: &mut Step) -> Outcome {
-    if step.profile.vendor == Vendor::Amd && step.clock_is_forbidden() {
+    if step.cpuid.has_rdtscp() {
+        read_tsc(step)?;
+        // This is the number of the only CPU.
+        step.set_gpr(gpr::RCX, 4, 0);
+        Ok(())
+    } else if step.profile.vendor == Vendor::Amd && step.clock_is_forbidden() {
+        // Hiding it takes an intercept there, and the privilege check comes first.
         REFUSED
     } else {
         Err(Trap::InvalidOpcode)

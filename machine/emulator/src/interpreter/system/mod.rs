@@ -11,7 +11,7 @@ mod transfers;
 
 use iced_x86::{Code, CpuidFeature, Mnemonic, OpCodeOperandKind};
 use reprise_pc::cpu::Vendor;
-use reprise_pc::cpu::bits::{rflags, seg};
+use reprise_pc::cpu::bits::{cr4, rflags, seg};
 
 use super::{Handler, Step};
 use crate::trap::{Outcome, Trap};
@@ -94,6 +94,12 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         },
 
         Cpuid => control::cpuid,
+        Xgetbv => control::read_extended_control,
+        Xsetbv => control::write_extended_control,
+        // CPUID hides these, but silicon runs them once XSAVE is enabled.
+        Xsaveopt | Xsaveopt64 | Xsavec | Xsavec64 | Xsaves | Xsaves64 | Xrstors | Xrstors64 => {
+            |step| step.require_xsave().and(Err(Trap::OutsideModel))
+        }
         Invlpg => control::invalidate_page,
         Clts => control::clear_task_switched,
         Smsw => |step| step.set(0, step.core.state.cr0),
@@ -104,17 +110,7 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         _ => {
             use CpuidFeature as F;
             let needs = code.cpuid_features()[0];
-            let refused = [
-                F::XSAVE,
-                F::XSAVEC,
-                F::XSAVEOPT,
-                F::XSAVES,
-                F::PKU,
-                F::VMX,
-                F::SVM,
-                F::SMX,
-                F::SMM,
-            ];
+            let refused = [F::PKU, F::VMX, F::SVM, F::SMX, F::SMM];
             return refused.contains(&needs).then_some(undefined);
         }
     })
@@ -126,6 +122,13 @@ impl Step<'_> {
             Ok(())
         } else {
             Err(Trap::Protection(0))
+        }
+    }
+
+    pub(super) fn require_xsave(&self) -> Outcome {
+        match self.core.state.cr4 & cr4::OSXSAVE {
+            0 => Err(Trap::InvalidOpcode),
+            _ => Ok(()),
         }
     }
 

@@ -6,9 +6,7 @@ use reprise_pc::cpu::Fpu;
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::profile::float::C1Rule;
 
-use super::status;
-
-const C1: u16 = 1 << 9;
+use super::status::{self, C1};
 
 /// The bits in which an instruction's outcome is not the host's to decide.
 pub(super) struct C1Override {
@@ -21,7 +19,7 @@ impl C1Override {
     /// `fpu` is the state before the instruction.
     pub fn new(rule: C1Rule, insn: &Instruction, fpu: &Fpu) -> Self {
         let kept = Some(fpu.status & C1);
-        let is_full = |index: usize| fpu.tags >> ((status::top(fpu) + index) % 8) & 1 != 0;
+        let is_full = |index| status::is_full(fpu, index);
         let (c1, flags) = match insn.mnemonic() {
             M::Fcomi | M::Fcomip | M::Fucomi | M::Fucomip => match rule {
                 C1Rule::IgnoresRounding => (kept, rflags::ZF | rflags::PF | rflags::CF),

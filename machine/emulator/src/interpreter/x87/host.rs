@@ -27,10 +27,6 @@ unsafe extern "sysv64" fn stubs() {
     )
 }
 
-/// The 512 bytes of FXSAVE.
-#[repr(C)]
-struct Area(Fpu, [u128; 6]);
-
 /// Runs `opcode` on the stack, status and tags of `fpu`, with `operand` for its memory operand.
 /// Takes and returns the arithmetic flags.
 ///
@@ -51,20 +47,17 @@ pub(super) unsafe fn run(opcode: u16, fpu: &mut Fpu, operand: &mut [u8; 16], fla
     let control = fpu.control;
     let status = fpu.status & !status::SUMMARY;
     let tags = fpu.tags;
-    let mut area = Area(
-        Fpu {
-            control,
-            status,
-            tags,
-            st: fpu.st,
-            ..Fpu::default()
-        },
-        [0; 6],
-    );
+    let mut area = Fpu {
+        control,
+        status,
+        tags,
+        st: fpu.st,
+        ..Fpu::default()
+    };
     let mut flags = flags & rflags::ARITHMETIC;
     // SAFETY: the stub touches at most ten bytes at RDI, and raises nothing as the caller has
-    // promised. The area is aligned, and its MXCSR is the default that Rust runs under. FNINIT
-    // leaves the empty stack and default control word that the ABI demands.
+    // promised. The area is aligned and large enough, and its MXCSR is the default that Rust runs
+    // under. FNINIT leaves the empty stack and default control word that the ABI demands.
     unsafe {
         asm!(
             "fxrstor64 [rsi]",
@@ -82,8 +75,8 @@ pub(super) unsafe fn run(opcode: u16, fpu: &mut Fpu, operand: &mut [u8; 16], fla
             clobber_abi("sysv64"),
         );
     }
-    fpu.status = area.0.status;
-    fpu.tags = area.0.tags;
-    fpu.st = area.0.st;
+    fpu.status = area.status;
+    fpu.tags = area.tags;
+    fpu.st = area.st;
     flags
 }

@@ -1,8 +1,8 @@
 //! The x87 FPU.
 //!
 //! Whatever computes runs on the host's own FPU, which gets its 80-bit arithmetic, stack faults and
-//! condition codes right by construction. The control instructions, and the pointers to the last
-//! instruction, are emulated.
+//! condition codes right by construction. The control instructions and the pointers to the last
+//! instruction are emulated, and so are the transcendental functions if the profile says so.
 
 mod conditions;
 mod environment;
@@ -11,11 +11,14 @@ pub(super) mod pointers;
 pub(super) mod status;
 #[cfg(test)]
 pub(super) mod tests;
+mod transcendental;
 
 use conditions::C1Override;
 use iced_x86::{Code, CpuidFeature as F, Mnemonic as M, OpKind};
 use reprise_pc::cpu::bits::cr0;
 use reprise_pc::cpu::{CpuState, Fpu};
+use reprise_pc::profile::float::Transcendentals;
+pub(crate) use transcendental::is_transcendental;
 
 use super::{Handler, Step};
 use crate::mmu::Access;
@@ -38,6 +41,10 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         M::Fst | M::Fstp | M::Fist | M::Fistp | M::Fisttp | M::Fbstp => {
             |s| compute(s, Access::Write)
         }
+        mnemonic if is_transcendental(mnemonic) => |s| match s.profile.float.transcendentals {
+            Transcendentals::Portable => transcendental::compute(s),
+            Transcendentals::Native(_) => compute(s, Access::Read),
+        },
         _ if matches!(code.cpuid_features()[0], F::FPU | F::FPU387) => |s| compute(s, Access::Read),
         _ => return None,
     })
@@ -74,6 +81,7 @@ fn initialize(fpu: &mut Fpu) {
         st: fpu.st,
         mxcsr: fpu.mxcsr,
         xmm: fpu.xmm,
+        upper: fpu.upper,
         ..Fpu::default()
     };
 }

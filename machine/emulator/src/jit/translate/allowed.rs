@@ -1,47 +1,45 @@
 //! The allow-list: the instructions that may run on the host as themselves.
 //!
-//! Each touches nothing but its operands, the arithmetic flags, RAX, RBX, RCX, RDX, XMM0 and
-//! MXCSR's flags. None can fault once its memory operand has been checked, division aside.
+//! Each touches nothing but its operands, the arithmetic flags, RAX, RBX, RCX, RDX, the vector
+//! registers and MXCSR's flags. None can fault once its memory operand has been checked, division
+//! aside.
 
-use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind};
+use iced_x86::{Code, CodeSize, CpuidFeature, Instruction, Mnemonic, OpKind};
 use reprise_pc::profile::Profile;
 
-use crate::{host, interpreter};
+use crate::jit::context::Vectors;
+use crate::{host, interpreter, vex};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Unit {
-    Integer,
-    Vector,
-}
-
-/// What an instruction runs on, if it is allowed and the host computes what the profile's CPU did.
-pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
+/// The vector unit that an instruction needs, if it is allowed and the host computes what the
+/// profile's CPU did.
+pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Vectors> {
     use CpuidFeature as F;
-    let host = &host::measurement().profile;
+    let host = host::measurement();
     let registers = || {
         (0..insn.op_count())
             .filter(|&n| insn.op_kind(n) == OpKind::Register)
             .map(|n| insn.op_register(n))
     };
     let feature = insn.cpuid_features()[0];
-    let on_host =
-        interpreter::decode::extra(feature).is_none_or(|extra| host.extras.contains(&extra));
-    if !on_host
+    let extra = interpreter::decode::extra(feature);
+    if !extra.is_none_or(|extra| host.profile.extras.contains(&extra))
         || !interpreter::implements(insn.code())
-        || !registers().all(|r| r.is_gpr() || r.is_xmm())
+        || !registers().all(|r| r.is_gpr() || r.is_xmm() || r.is_ymm())
     {
         return None;
     }
-    if !registers().any(|register| register.is_xmm()) {
+    let is_allowed = match vex::base_mnemonic(insn.code()) {
+        // In 32-bit code these leave the last eight registers alone.
+        Mnemonic::Vzeroupper | Mnemonic::Vzeroall => insn.code_size() == CodeSize::Code64,
         // AMD's CPUs read four bytes for the 16-bit MOVSXD, and Intel's two.
-        return (is_integer(insn.mnemonic()) && insn.code() != Code::Movsxd_r16_rm16)
-            .then_some(Unit::Integer);
-    }
-    let vector = match insn.mnemonic() {
+        mnemonic if registers().all(|register| register.is_gpr()) => {
+            let is_allowed = is_integer(mnemonic) && insn.code() != Code::Movsxd_r16_rm16;
+            return is_allowed.then_some(Vectors::None);
+        }
         // Its memory operand is implicit.
         Mnemonic::Maskmovdqu => false,
         Mnemonic::Rcpps | Mnemonic::Rcpss | Mnemonic::Rsqrtps | Mnemonic::Rsqrtss => {
-            profile.float.same_estimates(&host.float)
+            host.has_estimates_of(&profile.float)
         }
         _ => matches!(
             feature,
@@ -51,12 +49,19 @@ pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
                 | F::SSSE3
                 | F::SSE4_1
                 | F::SSE4_2
+                | F::AVX
+                | F::AVX2
+                | F::FMA
+                | F::F16C
                 | F::AES
                 | F::PCLMULQDQ
                 | F::SHA
         ),
     };
-    vector.then_some(Unit::Vector)
+    is_allowed.then_some(match vex::is_vex(insn) {
+        true => Vectors::Avx,
+        false => Vectors::Sse,
+    })
 }
 
 #[rustfmt::skip]
@@ -82,7 +87,7 @@ fn is_integer(mnemonic: Mnemonic) -> bool {
 /// Whether the instruction reads or writes RAX without naming it.
 pub(super) fn implies_rax(insn: &Instruction) -> bool {
     use Mnemonic::*;
-    match insn.mnemonic() {
+    match vex::base_mnemonic(insn.code()) {
         Imul => insn.op_count() == 1,
         Mul | Div | Idiv | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo | Cmpxchg | Cmpxchg8b
         | Cmpxchg16b => true,
@@ -93,14 +98,20 @@ pub(super) fn implies_rax(insn: &Instruction) -> bool {
 
 /// The alignment that the memory operand needs on the host.
 pub(super) fn alignment(insn: &Instruction) -> usize {
-    use Mnemonic::*;
-    match (insn.mnemonic(), insn.memory_size().size()) {
-        (Movups | Movupd | Movdqu | Lddqu, _) => 1,
-        (Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 | Pcmpistri | Pcmpistrm, _) => 1,
-        // XCHG always locks, and a host may punish a lock that spans cache lines.
-        (Xchg, size) | (_, size @ 16) => size,
-        _ => 1,
+    // XCHG always locks, and a host may punish a lock that spans cache lines.
+    match insn.mnemonic() == Mnemonic::Xchg || interpreter::demands_alignment(insn) {
+        true => insn.memory_size().size(),
+        false => 1,
     }
+}
+
+/// Whether it moves only those lanes of its memory operand that a mask chooses.
+pub(super) fn is_masked(insn: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(
+        insn.mnemonic(),
+        Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq
+    )
 }
 
 /// Whether it tests a bit of memory by a number in a register, which can reach far beyond its

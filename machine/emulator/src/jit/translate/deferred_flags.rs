@@ -19,6 +19,7 @@ use super::path::is_direct_jump;
 use crate::interpreter::operands::is_high_byte;
 use crate::jit::context::{HOST_RAX, home};
 use crate::jit::runtime;
+use crate::vex;
 
 /// The general register that an operand names.
 fn register(insn: &Instruction, operand: u32) -> Option<usize> {
@@ -45,7 +46,7 @@ fn can_be_redone(insn: &Instruction) -> bool {
 fn only_moves(insn: &Instruction) -> bool {
     use Mnemonic::*;
     matches!(
-        insn.mnemonic(),
+        vex::base_mnemonic(insn.code()),
         Mov | Movzx | Movsx | Movsxd | Lea | Nop | Push | Pop | Movups | Movaps | Movdqu | Movdqa
     )
 }

@@ -25,7 +25,7 @@ impl Block<'_> {
         if used != 0 {
             let marked = self.add_tail(Tail::Exit(self.site(SiteKind::Marked)));
             dynasm!(self.a
-                ; test DWORD [BYTE rsp + at!(marked_vectors) as i8], used.into()
+                ; test DWORD [BYTE rsp + at!(marked_vectors) as i8], used as i32
                 ; jnz =>marked
             );
         }

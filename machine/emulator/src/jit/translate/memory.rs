@@ -65,7 +65,7 @@ pub(super) fn check_address(insn: &Instruction) -> Translated {
         Register::EIP => false,
         _ => address_size(insn) >= 4,
     };
-    if usual && insn.memory_segment() != Register::CS {
+    if usual && !insn.is_vsib() && insn.memory_segment() != Register::CS {
         Ok(())
     } else {
         Err(Declined)

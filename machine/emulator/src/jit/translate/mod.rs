@@ -30,7 +30,7 @@ use reprise_pc::{PAGE_SIZE, Ram};
 use runs::{MemoryRange, Run};
 
 use super::code::{Code, Label, Section};
-use super::context::at;
+use super::context::{Vectors, at};
 use super::pages::{TableId, Variant};
 use super::runtime::{self, Runtime};
 use super::{Continuation, Site, SiteKind};
@@ -101,6 +101,7 @@ enum Tail {
         target: i32,
     },
     LoadVectors {
+        needed: Vectors,
         back: Label,
         refused: Label,
     },
@@ -144,8 +145,8 @@ struct Block<'a> {
     unmoved_slots: i32,
     mode: Mode,
     flags: Flags,
-    /// The guest's XMM registers are known to be in the host's.
-    vectors: bool,
+    /// The guest's vector registers that are known to be in the host's.
+    vectors: Vectors,
 }
 
 impl Translator {
@@ -195,7 +196,7 @@ impl Translator {
             keeps_resolved: false,
             unmoved_slots: 0,
             flags: Flags::Context,
-            vectors: false,
+            vectors: Vectors::None,
         };
         Translation {
             sections: block.emit(),
@@ -328,8 +329,12 @@ impl Block<'_> {
                     dynasm!(self.a; jmp =>failed);
                 }
             }
-            Tail::LoadVectors { back, refused } => {
-                dynasm!(self.a; cmp BYTE [rsp + at!(vectors_allowed)], 0; je =>refused);
+            Tail::LoadVectors {
+                needed,
+                back,
+                refused,
+            } => {
+                dynasm!(self.a; cmp BYTE [rsp + at!(vectors_allowed)], needed as i8; jb =>refused);
                 self.call(self.runtime.load_vectors);
                 dynasm!(self.a; jmp =>back);
             }
@@ -412,14 +417,25 @@ impl Block<'_> {
         }
     }
 
-    fn need_vectors(&mut self) {
-        if !std::mem::replace(&mut self.vectors, true) {
-            self.free_flags();
-            let back = self.a.new_label();
-            let refused = self.slow();
-            let load = self.add_tail(Tail::LoadVectors { back, refused });
-            dynasm!(self.a; cmp BYTE [BYTE rsp + at!(vectors_live) as i8], 0; je =>load; =>back);
+    /// All that is allowed is loaded at once, so a load never follows another.
+    fn need_vectors(&mut self, needed: Vectors) {
+        if self.vectors >= needed {
+            return;
         }
+        self.vectors = needed;
+        self.free_flags();
+        let back = self.a.new_label();
+        let refused = self.slow();
+        let load = self.add_tail(Tail::LoadVectors {
+            needed,
+            back,
+            refused,
+        });
+        dynasm!(self.a
+            ; cmp BYTE [BYTE rsp + at!(vectors_live) as i8], needed as i8
+            ; jb =>load
+            ; =>back
+        );
     }
 
     /// The size of a pointer and of a stack slot.

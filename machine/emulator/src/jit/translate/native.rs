@@ -13,7 +13,7 @@ use iced_x86::{
 };
 use reprise_pc::cpu::bits::gpr;
 
-use super::allowed::{self, Unit};
+use super::allowed;
 use super::foreign::is_counted;
 use super::memory::{Address, check_address, guest_index, has_home, sized};
 use super::runs::access_of;
@@ -108,7 +108,11 @@ impl Block<'_> {
         if insn.mnemonic() == Mnemonic::Lea {
             return self.lea(insn);
         }
-        let unit = allowed::unit(insn, &self.translator.profile).ok_or(Declined)?;
+        let vectors = allowed::unit(insn, &self.translator.profile).ok_or(Declined)?;
+        // Only the interpreter tells a trail which lanes were moved.
+        if allowed::is_masked(insn) && self.source.table_id.trails {
+            return Err(Declined);
+        }
         let info = self.translator.info.info_options(
             insn,
             InstructionInfoOptions::NO_MEMORY_USAGE | InstructionInfoOptions::NO_REGISTER_USAGE,
@@ -127,9 +131,7 @@ impl Block<'_> {
         let mut code = self.try_encode(&renamed)?;
         let correction = self.correction(insn)?;
 
-        if unit == Unit::Vector {
-            self.need_vectors();
-        }
+        self.need_vectors(vectors);
         let distance = memory.map_or(0, |operand| {
             self.memory_operand(insn, access_of(accesses[operand as usize]))
         });

@@ -11,12 +11,12 @@ use dynasmrt::dynasm;
 use iced_x86::{Code, Instruction, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register};
 use reprise_pc::cpu::bits::{gpr, seg};
 
-use super::allowed::is_bit_string;
+use super::allowed::{is_bit_string, is_masked};
 use super::memory::{Address, check_address, guest_index};
 use super::system::does_nothing;
 use super::{Block, Flags};
 use crate::jit::code::{Label, Section};
-use crate::jit::context::HOST_RBP;
+use crate::jit::context::{HOST_RBP, Vectors};
 use crate::jit::runtime;
 use crate::mmu::Access;
 
@@ -53,7 +53,7 @@ impl MemoryRange {
 pub(super) struct Run {
     miss: Label,
     flags: Flags,
-    vectors: bool,
+    vectors: Vectors,
     first: usize,
     last: usize,
 }
@@ -62,7 +62,8 @@ impl Block<'_> {
     /// An explicit memory operand, unless it is of a kind that joins no run.
     pub(super) fn operand_range(&self, insn: &Instruction, access: Access) -> Option<MemoryRange> {
         let address = Address::of(insn);
-        let plain = insn.memory_segment().number() < seg::FS && !is_bit_string(insn);
+        let plain =
+            insn.memory_segment().number() < seg::FS && !is_bit_string(insn) && !is_masked(insn);
         // Their sums must still fit in an instruction.
         (plain && address.displacement.unsigned_abs() < 1 << 30).then(|| MemoryRange {
             address,
@@ -103,6 +104,7 @@ impl Block<'_> {
             return Ok(None);
         } else if insn.is_stack_instruction()
             || insn.mnemonic() == Mnemonic::Jmp
+            || is_masked(insn)
             || check_address(insn).is_err()
         {
             return Err(());

@@ -1,4 +1,4 @@
-//! The network card and the disk: virtio 1.2 over MMIO, with split rings.
+//! Network cards and disks: virtio 1.2 over PCI or MMIO, with split rings.
 //!
 //! A request is carried out within the guest's notification, so the rings change only at
 //! synchronous points and at logged moments. Only received packets come from outside.
@@ -6,62 +6,137 @@
 mod block;
 mod dma;
 mod net;
+mod pci;
 mod ring;
 #[cfg(test)]
 mod tests;
 mod transport;
 
+pub(crate) use pci::PciTransport;
 use reprise_schema::Ending;
-use ring::Misuse;
 pub(crate) use ring::Ring;
+use ring::{Misuse, Request};
 pub(crate) use transport::Transport;
 
-use super::{DeviceBus, Devices, Effects};
-use crate::cpu::{CpuError, Target};
-use crate::model::DeviceKind;
-use crate::{Inputs, Model, Packet, PhysAddr, Ram, clock};
+use super::pci::Signal;
+use super::{DeviceBus, Devices, Effects, word_at};
+use crate::cpu::CpuError;
+use crate::model::{Device, DeviceKind};
+use crate::{Arrivals, Inputs, Model, Packet, Ram, clock};
 
 pub const REGISTERS_SIZE: u64 = 0x200;
-const NET: usize = 0;
-const BLOCK: usize = 1;
-const SLOTS: [Slot; 2] = [
-    Slot {
-        name: "network card",
-        kind: DeviceKind::NetworkCard,
-        id: net::ID,
-        features: net::FEATURES,
-        rings: 2,
-    },
-    Slot {
-        name: "disk",
-        kind: DeviceKind::Disk,
-        id: block::ID,
-        features: block::FEATURES,
-        rings: 1,
-    },
-];
-/// Sets packets apart from the agent's streams in the hash of the output.
+const NET: Kind = Kind {
+    name: "network card",
+    id: net::ID,
+    features: net::FEATURES,
+    rings: 2,
+};
+const BLOCK: Kind = Kind {
+    name: "disk",
+    id: block::ID,
+    features: block::FEATURES,
+    rings: 1,
+};
+/// Sets the first card's packets apart from the agent's streams in the hash of the output. Each
+/// further card's number is one less.
 const TO_NETWORK: u8 = 0xff;
 
-/// What a device is. The model says where.
-pub struct Slot {
+/// What a kind of device is.
+pub struct Kind {
     name: &'static str,
-    kind: DeviceKind,
     id: u32,
     features: u64,
     rings: usize,
 }
 
-/// Which device has this address, and at which offset.
-fn decode(model: &Model, address: u64) -> Option<(usize, u64)> {
-    let (kind, offset) = model.device_at(Target::Memory(PhysAddr(address)))?;
-    Some((SLOTS.iter().position(|slot| slot.kind == kind)?, offset))
+/// One of a model's virtio devices.
+#[derive(Clone, Copy)]
+struct Unit<'a> {
+    /// Among all of them.
+    index: usize,
+    /// Among those of its kind.
+    number: u8,
+    place: &'a Device,
+}
+
+impl Unit<'_> {
+    fn is_card(&self) -> bool {
+        self.place.kind == DeviceKind::NetworkCard
+    }
+
+    fn kind(&self) -> &'static Kind {
+        if self.is_card() { &NET } else { &BLOCK }
+    }
+}
+
+fn units(model: &Model) -> impl Iterator<Item = Unit<'_>> {
+    let mut counts = [0u8; 2];
+    model.virtio().enumerate().map(move |(index, place)| {
+        let count = &mut counts[usize::from(place.kind == DeviceKind::Disk)];
+        let number = std::mem::replace(count, count.wrapping_add(1));
+        Unit {
+            index,
+            number,
+            place,
+        }
+    })
+}
+
+fn card(model: &Model, number: u8) -> Option<Unit<'_>> {
+    units(model).find(|unit| unit.is_card() && unit.number == number)
 }
 
 impl Devices {
-    pub fn packet_room(&self, ram: &Ram) -> usize {
-        self.virtio[NET]
-            .live_ring(net::RECEIVE)
+    /// The device that has this address, and the offset in its registers.
+    fn decode<'a>(&self, model: &'a Model, address: u64) -> Option<(Unit<'a>, u32)> {
+        units(model).find_map(|unit| {
+            let home = unit.place.address;
+            let offset = match unit.place.slot {
+                Some(_) => self.virtio_pci[unit.index].function.decode(home, address)?,
+                None => {
+                    let offset = address.checked_sub(home.into());
+                    offset.filter(|&offset| offset < REGISTERS_SIZE)? as u32
+                }
+            };
+            Some((unit, offset))
+        })
+    }
+
+    fn read_register(&mut self, unit: Unit, offset: u32) -> u32 {
+        let transport = &mut self.virtio[unit.index];
+        match unit.place.slot {
+            Some(_) => self.virtio_pci[unit.index].read(transport, unit.kind(), offset),
+            None => transport.read(unit.kind(), offset.into()),
+        }
+    }
+
+    /// Returns the ring that the write notifies.
+    fn write_register(&mut self, unit: Unit, offset: u32, value: u32) -> Option<usize> {
+        let transport = &mut self.virtio[unit.index];
+        let ring = match unit.place.slot {
+            Some(_) => self.virtio_pci[unit.index].write(transport, offset, value),
+            None => transport.write(offset.into(), value),
+        };
+        self.send_pending(unit);
+        ring
+    }
+
+    fn interrupt(&mut self, unit: Unit, ring: usize) {
+        let signal = match unit.place.slot {
+            Some(_) => self.virtio_pci[unit.index].interrupt(ring),
+            None => Some(Signal::Line),
+        };
+        match signal {
+            Some(Signal::Vector(vector)) => self.apic.request(vector),
+            Some(Signal::Line) => self.raise_line(unit.place.line),
+            None => {}
+        }
+    }
+
+    pub fn packet_room(&self, model: &Model, number: u8, ram: &Ram) -> usize {
+        let ring = |unit: Unit| self.virtio[unit.index].live_ring(net::RECEIVE);
+        card(model, number)
+            .and_then(ring)
             .map_or(0, |ring| ring.waiting(ram))
     }
 
@@ -70,14 +145,17 @@ impl Devices {
         model: &Model,
         ram: &mut Ram,
         effects: &mut Effects,
-        packets: &[Vec<u8>],
+        arrivals: Arrivals,
     ) {
+        let Some(unit) = card(model, arrivals.card) else {
+            return;
+        };
         let time = clock::now(ram);
-        let mut packets = packets.iter();
+        let mut packets = arrivals.packets.iter();
+        let count = packets.len();
         self.serve(
-            model,
-            (NET, net::RECEIVE),
-            packets.len(),
+            (unit, net::RECEIVE),
+            count,
             ram,
             effects,
             |request, ram, effects| {
@@ -98,22 +176,21 @@ impl Devices {
     /// Carries out at most `most` of a ring's requests. `each` says how many bytes it wrote.
     fn serve(
         &mut self,
-        model: &Model,
-        (device, ring): (usize, usize),
+        (unit, ring): (Unit, usize),
         most: usize,
         ram: &mut Ram,
         effects: &mut Effects,
-        mut each: impl FnMut(&ring::Request, &mut Ram, &mut Effects) -> Result<usize, Misuse>,
+        mut each: impl FnMut(&Request, &mut Ram, &mut Effects) -> Result<usize, Misuse>,
     ) {
-        let counted = |request: &ring::Request, ram: &mut Ram| {
+        let counted = |request: &Request, ram: &mut Ram| {
             effects.bytes_moved += (request.readable() + request.writable()) as u64;
             each(request, ram, effects)
         };
-        match self.virtio[device].serve(ring, most, ram, counted) {
-            Ok(true) => self.raise(model, SLOTS[device].kind),
+        match self.virtio[unit.index].serve(ring, most, ram, counted) {
+            Ok(true) => self.interrupt(unit, ring),
             Ok(false) => {}
             Err(misuse) => {
-                effects.failure = format!("its {} was given {misuse}", SLOTS[device].name).into();
+                effects.failure = format!("its {} was given {misuse}", unit.kind().name).into();
                 effects.end(Ending::Misuse);
             }
         }
@@ -122,83 +199,61 @@ impl Devices {
 
 impl<I: Inputs> DeviceBus<'_, I> {
     pub(super) fn read_virtio(&mut self, address: u64) -> Option<u64> {
-        let (device, offset) = decode(self.model, address)?;
-        let Some(offset) = offset.checked_sub(transport::CONFIGURATION) else {
-            return Some(
-                self.devices.virtio[device]
-                    .read(&SLOTS[device], offset)
-                    .into(),
-            );
+        let (unit, offset) = self.devices.decode(self.model, address)?;
+        if !(transport::CONFIGURATION..REGISTERS_SIZE).contains(&offset.into()) {
+            return Some(self.devices.read_register(unit, offset).into());
+        }
+        let fields = match unit.is_card() {
+            true => net::address(unit.number).into(),
+            false => block::configuration(self.attachments.extent(unit.number)),
         };
-        let fields = match device {
-            NET => net::MAC.into(),
-            BLOCK => block::configuration(&self.attachments.disk),
-            _ => return None,
-        };
-        let bytes =
-            std::array::from_fn(|index| fields.get(offset as usize + index).copied().unwrap_or(0));
-        Some(u64::from_le_bytes(bytes))
+        let offset = u64::from(offset) - transport::CONFIGURATION;
+        Some(word_at(&fields, offset as usize))
     }
 
     pub(super) fn write_virtio(&mut self, ram: &mut Ram, address: u64, value: u32) {
-        let Some((device, offset)) = decode(self.model, address) else {
+        let Some((unit, offset)) = self.devices.decode(self.model, address) else {
             return;
         };
-        let Some(ring) = self.devices.virtio[device].write(offset, value) else {
-            return;
-        };
-        let Self {
-            model,
-            devices,
-            attachments,
-            effects,
-            inputs,
-            error,
-        } = self;
-        match (device, ring) {
-            (NET, net::TRANSMIT) => devices.serve(
-                model,
-                (device, ring),
-                usize::MAX,
-                ram,
-                effects,
-                |request, ram, effects| {
-                    let bytes = net::transmit(request, ram)?;
-                    inputs.transmit(&bytes);
-                    effects.note_output(TO_NETWORK, &bytes);
-                    effects.packets.push(Packet {
-                        incoming: false,
-                        time: clock::now(ram),
-                        buffers: net::buffers(request, false, bytes.len()),
-                        bytes,
-                        peer: None,
-                    });
-                    Ok(0)
-                },
-            ),
-            (BLOCK, 0) => {
-                devices.serve(
-                    model,
-                    (device, ring),
-                    usize::MAX,
-                    ram,
-                    effects,
-                    |request, ram, effects| {
-                        // The host's failure is not the guest's to see: it ends the run.
-                        Ok(block::serve(
-                            request,
-                            ram,
-                            &mut attachments.disk,
-                            &mut effects.disk_transfers,
-                        )?
-                        .unwrap_or_else(|failure| {
-                            error.get_or_insert(CpuError::from(failure).into());
-                            0
-                        }))
-                    },
-                )
-            }
+        match self.devices.write_register(unit, offset, value) {
+            Some(net::TRANSMIT) if unit.is_card() => self.transmit(ram, unit),
+            Some(block::REQUESTS) if !unit.is_card() => self.serve_disk(ram, unit),
             _ => {}
         }
+    }
+
+    fn transmit(&mut self, ram: &mut Ram, unit: Unit) {
+        let send = |request: &Request, ram: &mut Ram, effects: &mut Effects| {
+            let bytes = net::transmit(request, ram)?;
+            self.inputs.transmit(unit.number, &bytes);
+            effects.note_output(TO_NETWORK - unit.number, &bytes);
+            effects.packets.push(Packet {
+                incoming: false,
+                time: clock::now(ram),
+                buffers: net::buffers(request, false, bytes.len()),
+                bytes,
+                peer: None,
+            });
+            Ok(0)
+        };
+        let ring = (unit, net::TRANSMIT);
+        self.devices
+            .serve(ring, usize::MAX, ram, self.effects, send);
+    }
+
+    fn serve_disk(&mut self, ram: &mut Ram, unit: Unit) {
+        let extent = self.attachments.extent(unit.number);
+        let serve = |request: &Request, ram: &mut Ram, effects: &mut Effects| {
+            let volume = &mut self.attachments.disk;
+            let served = block::serve(request, ram, volume, &extent, &mut effects.disk_transfers)?;
+            // The host's failure is not the guest's to see: it ends the run.
+            Ok(served.unwrap_or_else(|failure| {
+                self.error.get_or_insert(CpuError::from(failure).into());
+                0
+            }))
+        };
+        let ring = (unit, block::REQUESTS);
+        self.devices
+            .serve(ring, usize::MAX, ram, self.effects, serve);
     }
 }

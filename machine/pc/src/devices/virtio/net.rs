@@ -10,7 +10,6 @@ use crate::{PhysAddr, Ram};
 
 pub const ID: u32 = VIRTIO_ID_NET;
 pub const FEATURES: u64 = 1 << VIRTIO_NET_F_MAC;
-pub const MAC: [u8; 6] = [0x02, 0x52, 10, 0, 2, 15];
 pub const RECEIVE: usize = 0;
 pub const TRANSMIT: usize = 1;
 
@@ -18,6 +17,11 @@ pub const TRANSMIT: usize = 1;
 const HEADER: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0];
 /// The largest IP packet, with Ethernet's header and a VLAN tag.
 const MAX_PACKET: usize = 65_535 + 18;
+
+/// The MAC address of the card with this number.
+pub fn address(card: u8) -> [u8; 6] {
+    [0x02, 0x52, 10, card, 2, 15]
+}
 
 /// A packet that is longer than its buffer is cut short.
 pub fn receive(request: &Request, ram: &mut Ram, packet: &[u8]) -> Result<usize, Misuse> {

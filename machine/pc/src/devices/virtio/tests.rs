@@ -8,6 +8,9 @@ use crate::abi::Stream;
 
 use crate::{Attachments, PhysAddr, Question};
 
+/// In machine 1's order.
+const CARD: usize = 0;
+const DISK: usize = 1;
 const TABLE: u64 = 0x1000;
 const AVAILABLE: u64 = 0x2000;
 const USED: u64 = 0x3000;
@@ -32,8 +35,15 @@ impl Inputs for Wire {
         unreachable!("these devices print nothing")
     }
 
-    fn transmit(&mut self, packet: &[u8]) {
+    fn transmit(&mut self, _: u8, packet: &[u8]) {
         self.0.push(packet.into());
+    }
+}
+
+fn arriving(packets: &[Vec<u8>]) -> Arrivals<'_> {
+    Arrivals {
+        packets,
+        ..Arrivals::default()
     }
 }
 
@@ -51,7 +61,7 @@ impl Driver {
         let mut driver = Self {
             slot: (device, ring),
             ram: Ram::new(16 << 20).unwrap(),
-            devices: Devices::default(),
+            devices: Devices::default().fitted_to(&Model::first()),
             attachments: Attachments::blank(&[], &[1 << 20]),
             effects: Effects::default(),
             wire: Wire::default(),
@@ -80,8 +90,8 @@ impl Driver {
             effects,
             wire,
         } = self;
-        let model = &Model::current();
-        let base = model.device(SLOTS[slot.0].kind).unwrap().address;
+        let model = &Model::first();
+        let base = model.virtio().nth(slot.0).unwrap().address;
         let mut bus = DeviceBus {
             model,
             devices,
@@ -128,7 +138,7 @@ impl Driver {
 
 #[test]
 fn the_disk_reads_back_what_was_written() {
-    let mut driver = Driver::new(BLOCK, 0);
+    let mut driver = Driver::new(DISK, 0);
     driver.ram.write(PhysAddr(0x5000), &[7; 512]).unwrap();
     assert_eq!(
         [driver.transfer(1, 9, 0x5000), driver.transfer(0, 9, 0x6000)],
@@ -147,12 +157,12 @@ fn the_disk_reads_back_what_was_written() {
 
 #[test]
 fn the_card_sends_and_receives() {
-    let mut driver = Driver::new(NET, net::TRANSMIT);
+    let mut driver = Driver::new(CARD, net::TRANSMIT);
     driver.ram.write(PhysAddr(BUFFER + 12), b"packet").unwrap();
     driver.offer(&[(BUFFER, 15, NEXT, 1), (BUFFER + 15, 3, 0, 0)]);
     assert_eq!(driver.wire.0, [b"packet"]);
 
-    let mut driver = Driver::new(NET, net::RECEIVE);
+    let mut driver = Driver::new(CARD, net::RECEIVE);
     driver.offer(&[(BUFFER, 100, WRITE, 0)]);
     let Driver {
         mut ram,
@@ -160,16 +170,19 @@ fn the_card_sends_and_receives() {
         mut effects,
         ..
     } = driver;
-    assert_eq!(devices.packet_room(&ram), 1);
+    assert_eq!(devices.packet_room(&Model::first(), 0, &ram), 1);
     devices.receive(
-        &Model::current(),
+        &Model::first(),
         &mut ram,
         &mut effects,
-        &[b"packet".into(), b"no room".into()],
+        arriving(&[b"packet".into(), b"no room".into()]),
     );
     assert_eq!(ram.slice(PhysAddr(BUFFER + 12), 7).unwrap(), b"packet\0");
     assert_eq!(
-        (ram.get(PhysAddr(USED + 8)), devices.packet_room(&ram)),
+        (
+            ram.get(PhysAddr(USED + 8)),
+            devices.packet_room(&Model::first(), 0, &ram)
+        ),
         (Ok(18u32), 0)
     );
 }
@@ -185,10 +198,10 @@ fn each_hostile_chain_is_named() {
         (&[(BUFFER, 3, 0, 0)], "too short"),
     ];
     for (chain, cause) in cases {
-        for (device, ring) in [(NET, net::TRANSMIT), (BLOCK, 0)] {
+        for (device, ring) in [(CARD, net::TRANSMIT), (DISK, 0)] {
             let complaint = Driver::new(device, ring).offer(chain);
             assert!(
-                complaint.contains(cause) && complaint.contains(SLOTS[device].name),
+                complaint.contains(cause) && complaint.contains([NET, BLOCK][device].name),
                 "{complaint}"
             );
         }
@@ -200,7 +213,7 @@ fn random_rings_are_served_or_refused() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut refused = 0;
     for case in 0..2000 {
-        let mut driver = [(NET, 0), (NET, 1), (BLOCK, 0)]
+        let mut driver = [(CARD, 0), (CARD, 1), (DISK, 0)]
             .map(|(device, ring)| move || Driver::new(device, ring))[case % 3](
         );
         let mut wild = |tame: u64| {
@@ -225,10 +238,10 @@ fn random_rings_are_served_or_refused() {
             .collect();
         driver.offer(&chain);
         driver.devices.receive(
-            &Model::current(),
+            &Model::first(),
             &mut driver.ram,
             &mut driver.effects,
-            &[vec![1; 60]],
+            arriving(&[vec![1; 60]]),
         );
         refused += usize::from(driver.effects.ending == Some(Ending::Misuse));
     }

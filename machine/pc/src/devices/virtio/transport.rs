@@ -3,7 +3,7 @@
 use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_F_VERSION_1};
 use virtio_bindings::virtio_mmio::*;
 
-use super::Slot;
+use super::Kind;
 use super::ring::{self, Misuse, Request, Ring};
 use crate::Ram;
 
@@ -25,14 +25,14 @@ fn set_half(whole: &mut u64, offset: u32, value: u32) {
 }
 
 impl Transport {
-    pub fn read(&self, slot: &Slot, offset: u64) -> u32 {
-        let ring = self.rings[..slot.rings].get(self.selected as usize);
+    pub fn read(&self, kind: &Kind, offset: u64) -> u32 {
+        let ring = self.rings[..kind.rings].get(self.selected as usize);
         match offset as u32 {
             VIRTIO_MMIO_MAGIC_VALUE => u32::from_le_bytes(*b"virt"),
             VIRTIO_MMIO_VERSION => 2,
-            VIRTIO_MMIO_DEVICE_ID => slot.id,
+            VIRTIO_MMIO_DEVICE_ID => kind.id,
             VIRTIO_MMIO_DEVICE_FEATURES if self.features_word < 2 => {
-                ((slot.features | 1 << VIRTIO_F_VERSION_1) >> (32 * self.features_word)) as u32
+                ((kind.features | 1 << VIRTIO_F_VERSION_1) >> (32 * self.features_word)) as u32
             }
             VIRTIO_MMIO_QUEUE_NUM_MAX => ring.map_or(0, |_| ring::MAX_SIZE.into()),
             VIRTIO_MMIO_QUEUE_READY => ring.is_some_and(|ring| ring.ready).into(),

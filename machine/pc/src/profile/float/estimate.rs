@@ -32,6 +32,13 @@ pub enum Function {
 }
 
 impl Function {
+    pub const fn instruction(self) -> &'static str {
+        match self {
+            Self::Reciprocal => "RCPPS",
+            Self::ReciprocalRoot => "RSQRTPS",
+        }
+    }
+
     /// The distance, in bit patterns, over which the result halves.
     const fn period(self) -> u32 {
         match self {

@@ -5,13 +5,19 @@ mod estimate;
 mod tests;
 mod x87;
 
+use std::fmt;
 use std::str::FromStr;
 
 pub use estimate::{Estimate, Function};
 use reprise_schema::Setting;
 pub use x87::{C1Rule, PointerWidth, SavedPointers, Tracked};
 
-use super::{ProfileError, find, rule, setting};
+use super::{ProfileError, find, rule, rule_or, setting};
+
+const TRANSCENDENTALS: &str = "x87-transcendentals";
+const IN_USE: &str = "xsave-in-use";
+/// The rules that no kernel adapts itself to as it boots.
+pub(super) const UNSEEN_AT_BOOT: [&str; 2] = [TRANSCENDENTALS, IN_USE];
 
 /// How one CPU's x87 and SSE units behave where the architecture lets them choose.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,8 +45,52 @@ pub struct FloatRules {
     pub fxsave_skips_gaps: bool,
     /// FNSTENV fills the unused halves of its fields with ones, as all silicon does, and not zeros.
     pub fstenv_pads_with_ones: bool,
-    /// A fingerprint of FSIN and its kin, which fit no rule and so run on the replaying host.
-    pub transcendentals: u64,
+    pub transcendentals: Transcendentals,
+    pub in_use: InUse,
+}
+
+/// What computes FSIN and its kin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transcendentals {
+    /// The emulator's own code.
+    Portable,
+    /// A CPU whose results have this fingerprint. They fit no rule, and so the replaying host
+    /// computes them.
+    Native(u64),
+}
+
+impl fmt::Display for Transcendentals {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Portable => f.write_str("portable"),
+            Self::Native(fingerprint) => fingerprint.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Transcendentals {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "portable" => Ok(Self::Portable),
+            _ => text.parse().map(Self::Native),
+        }
+    }
+}
+
+/// Which components XSAVE's header says are in use. A CPU may say so of one that has its initial
+/// values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum InUse {
+    /// QEMU.
+    Always,
+    /// Bochs: those that differ from their initial values.
+    WhenChanged,
+    /// No rule fits, so KVM cannot offer XSAVE. Zen 3 answers from how it has renamed registers,
+    /// which a context switch changes. The emulator does as for `Always`.
+    Unknown,
 }
 
 impl Default for FloatRules {
@@ -59,7 +109,8 @@ impl Default for FloatRules {
             fxsave_first_touch: Self::FXSAVE_SIZE - 1,
             fxsave_skips_gaps: false,
             fstenv_pads_with_ones: true,
-            transcendentals: 0,
+            transcendentals: Transcendentals::Native(0),
+            in_use: InUse::Unknown,
         }
     }
 }
@@ -99,7 +150,8 @@ impl FloatRules {
             setting("x87-instruction-pointer-width", self.pointer_widths[0]),
             setting("x87-operand-pointer-width", self.pointer_widths[1]),
             setting("x87-c1", self.c1),
-            setting("x87-transcendentals", self.transcendentals),
+            setting(TRANSCENDENTALS, self.transcendentals),
+            setting(IN_USE, self.in_use),
         ]
     }
 
@@ -126,7 +178,8 @@ impl FloatRules {
                 rule(settings, "x87-operand-pointer-width")?,
             ],
             c1: rule(settings, "x87-c1")?,
-            transcendentals: rule(settings, "x87-transcendentals")?,
+            transcendentals: rule(settings, TRANSCENDENTALS)?,
+            in_use: rule_or(settings, IN_USE, InUse::Unknown)?,
         })
     }
 }

@@ -23,7 +23,8 @@ fn unusual() -> FloatRules {
         fxsave_first_touch: 496,
         fxsave_skips_gaps: true,
         fstenv_pads_with_ones: false,
-        transcendentals: u64::MAX,
+        transcendentals: Transcendentals::Native(u64::MAX),
+        in_use: InUse::WhenChanged,
     }
 }
 
@@ -46,12 +47,13 @@ fn settings_round_trip() {
 }
 
 #[test]
-fn every_setting_is_required_and_checked() {
+fn every_setting_is_checked_and_those_of_machine_1_are_required() {
     for Setting { name, .. } in unusual().settings() {
-        assert_eq!(
-            tampered(&name, |s| s.name.clear()),
-            Err(ProfileError::Missing(name.clone()))
-        );
+        let without = tampered(&name, |s| s.name.clear());
+        match name.as_str() {
+            IN_USE => assert_eq!(without.unwrap().in_use, InUse::Unknown),
+            _ => assert_eq!(without, Err(ProfileError::Missing(name.clone()))),
+        }
         assert!(matches!(
             tampered(&name, |s| s.rule.push('?')),
             Err(ProfileError::UnknownRule { .. })

@@ -1,19 +1,19 @@
 //! What a PC's firmware would leave in memory: the memory map and the ACPI tables.
 
+mod dsdt;
+
 use std::ops::Range;
 
+use acpi_tables::Aml;
 use acpi_tables::fadt::{FADTBuilder, Flags};
 use acpi_tables::gas::{AccessSize, AddressSpace, GAS};
 use acpi_tables::madt::{
     EnabledStatus, IoApic, LocalInterruptController, MADT, ProcessorLocalApic,
 };
 use acpi_tables::rsdp::Rsdp;
-use acpi_tables::sdt::Sdt;
 use acpi_tables::xsdt::XSDT;
-use acpi_tables::{Aml, aml};
 
-use crate::devices::{apic, ioapic, power, serial, virtio};
-use crate::model::{Device, DeviceKind};
+use crate::devices::{apic, ioapic, power};
 use crate::{Model, PhysAddr, Ram, abi, clock};
 
 pub const RSDP: PhysAddr = PhysAddr(0xe_0000);
@@ -23,7 +23,7 @@ pub const RESERVED: Range<u64> = clock::TICKS.0..abi::WINDOW + abi::WINDOW_SIZE 
 const OEM: [u8; 6] = *b"REPRIS";
 const TABLE: [u8; 8] = *b"REPRISE ";
 /// In the FADT's boot flags. The bits for an 8042 and for legacy devices stay clear.
-const NO_VGA_NO_CMOS_CLOCK: u16 = 1 << 2 | 1 << 5;
+const NO_VGA: u16 = 1 << 2;
 
 /// The RAM that the guest may use.
 pub fn usable_ranges(ram: &Ram) -> impl Iterator<Item = Range<u64>> + use<> {
@@ -33,7 +33,7 @@ pub fn usable_ranges(ram: &Ram) -> impl Iterator<Item = Range<u64>> + use<> {
     std::iter::once(0..RESERVED.start).chain(above)
 }
 
-/// Describes a hardware-reduced PC: no PIC, PIT, SCI or PCI.
+/// Describes a hardware-reduced PC: no PIC, PIT or SCI.
 pub fn install(ram: &mut Ram, model: &Model) {
     let mut next = RSDP + 64;
     let mut place = |table: &dyn Aml| {
@@ -63,11 +63,11 @@ pub fn install(ram: &mut Ram, model: &Model) {
         )
     };
     let mut fadt = FADTBuilder::new(OEM, TABLE, 1)
-        .dsdt_64(place(&dsdt(model)))
+        .dsdt_64(place(&dsdt::table(model)))
         .flag(Flags::HwReducedAcpi)
         .flag(Flags::ResetRegSup);
     fadt = fadt.flag(Flags::PwrButton).flag(Flags::SlpButton);
-    fadt.iapc_boot_arch = NO_VGA_NO_CMOS_CLOCK.into();
+    fadt.iapc_boot_arch = NO_VGA.into();
     fadt.reset_reg = port(power::RESET_PORT);
     fadt.reset_value = 1;
     fadt.sleep_control_reg = port(power::SLEEP_PORT);
@@ -79,51 +79,6 @@ pub fn install(ram: &mut Ram, model: &Model) {
     let rsdp = Rsdp::new(OEM, place(&xsdt));
     ram.write(RSDP, &bytes(&rsdp))
         .expect("the tables fit below 1 MiB");
-}
-
-fn dsdt(model: &Model) -> Sdt {
-    let (uarts, others): (Vec<&Device>, _) = model
-        .devices
-        .iter()
-        .partition(|device| matches!(device.kind, DeviceKind::Console | DeviceKind::WakeUp));
-    let mut dsdt = Sdt::new(*b"DSDT", 36, 6, OEM, TABLE, 1);
-    for (number, uart) in (1u8..).zip(uarts) {
-        let interrupt = aml::Interrupt::new(true, true, false, false, uart.line.into());
-        let base = uart.address as u16;
-        let ports = aml::IO::new(base, base, 1, serial::PORTS);
-        dsdt.append_slice(&bytes(&aml::Device::new(
-            format!("_SB_.COM{number}").as_str().into(),
-            vec![
-                &aml::Name::new("_HID".into(), &aml::EISAName::new("PNP0501")),
-                &aml::Name::new("_UID".into(), &number),
-                &aml::Name::new(
-                    "_CRS".into(),
-                    &aml::ResourceTemplate::new(vec![&interrupt, &ports]),
-                ),
-            ],
-        )));
-    }
-    for (number, device) in (0u8..).zip(others) {
-        let interrupt = aml::Interrupt::new(true, true, false, false, device.line.into());
-        let registers =
-            aml::Memory32Fixed::new(true, device.address, virtio::REGISTERS_SIZE as u32);
-        dsdt.append_slice(&bytes(&aml::Device::new(
-            format!("_SB_.VIO{number}").as_str().into(),
-            vec![
-                &aml::Name::new("_HID".into(), &"LNRO0005"),
-                &aml::Name::new("_UID".into(), &number),
-                &aml::Name::new(
-                    "_CRS".into(),
-                    &aml::ResourceTemplate::new(vec![&registers, &interrupt]),
-                ),
-            ],
-        )));
-    }
-    dsdt.append_slice(&bytes(&aml::Name::new(
-        "_S5_".into(),
-        &aml::Package::new(vec![&power::SOFT_OFF]),
-    )));
-    dsdt
 }
 
 fn bytes(table: &dyn Aml) -> Vec<u8> {

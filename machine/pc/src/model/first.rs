@@ -1,9 +1,8 @@
-//! The models that Reprise has made.
+//! Machine 1, which later models are built from.
 //!
-//! Their CPU is x86-64-v2 with SMEP, SMAP and FSGSBASE. It leaves out what cannot be recorded
-//! (RDRAND, RDSEED, RDTSCP, RDPID, TSX), what KVM keeps out of sight (x2APIC, paravirtual pages, and
-//! the TSC deadline, whose MSR takes a fast path around the filter), and XSAVE with everything that
-//! needs it.
+//! Its CPU is x86-64-v2 with SMEP, SMAP and FSGSBASE. It leaves out what cannot be recorded (RDRAND,
+//! RDSEED, RDPID, TSX) and what KVM keeps out of sight (x2APIC, paravirtual pages, and the TSC
+//! deadline, whose MSR takes a fast path around the filter).
 
 use super::{Cpuid, Device, DeviceKind, Leaf, Model};
 use crate::cpu::bits::msr;
@@ -13,7 +12,7 @@ use crate::devices::apic;
 const MAX_BASIC: u32 = 7;
 const MAX_EXTENDED: u32 = 0x8000_0008;
 
-const fn bits(positions: &[u32]) -> u32 {
+pub(super) const fn bits(positions: &[u32]) -> u32 {
     match positions {
         [] => 0,
         [first, rest @ ..] => 1 << *first | bits(rest),
@@ -31,24 +30,13 @@ const EXTENDED_EDX: u32 = bits(&[11, 20, 29]);
 const ALWAYS_RUNNING_APIC_TIMER: u32 = 1 << 2;
 const LAHF_IN_LONG_MODE: u32 = 1;
 const INVARIANT_TSC: u32 = 1 << 8;
-/// In EDX of leaf 1.
-const MTRRS: u32 = 1 << 12;
 
 const DEFAULT_PAT: u64 = 0x0007_0406_0007_0406;
 const FAST_STRINGS: u64 = 1;
-/// They all read as zero, which is off.
-const VARIABLE_MTRRS: u64 = 8;
-const MTRRS_ENABLED: u64 = 1 << 11;
-const WRITE_BACK: u64 = 6;
 
 impl Model {
     /// Machine 1, as it was released. It must never change, since its traces do not describe it.
     pub fn first() -> Self {
-        let device = |kind, address, line| Device {
-            kind,
-            address,
-            line,
-        };
         let leaves = [
             common_leaves(),
             vendor_leaves(Vendor::Intel),
@@ -67,25 +55,21 @@ impl Model {
                 device(DeviceKind::NetworkCard, 0xd000_0000, 5),
                 device(DeviceKind::Disk, 0xd000_1000, 6),
             ],
+            fine_clock: false,
         }
-    }
-
-    /// The machine that new guests boot on.
-    pub fn current() -> Self {
-        let mut model = Self::first();
-        // With PAT and no MTRRs, recent kernels map the agent's window uncached, and kvm_amd obeys.
-        for leaf in model.cpuid.0.iter_mut().filter(|leaf| leaf.function == 1) {
-            leaf.registers[3] |= MTRRS;
-        }
-        model.msrs.extend([
-            (msr::MTRR_CAPABILITIES, VARIABLE_MTRRS),
-            (msr::MTRR_DEFAULT_TYPE, MTRRS_ENABLED | WRITE_BACK),
-        ]);
-        model
     }
 }
 
-fn leaf(function: u32, registers: [u32; 4]) -> Leaf {
+pub(super) fn device(kind: DeviceKind, address: u32, line: u8) -> Device {
+    Device {
+        kind,
+        address,
+        line,
+        slot: None,
+    }
+}
+
+pub(super) fn leaf(function: u32, registers: [u32; 4]) -> Leaf {
     Leaf {
         vendor: None,
         function,
@@ -94,7 +78,7 @@ fn leaf(function: u32, registers: [u32; 4]) -> Leaf {
     }
 }
 
-fn subleaf(function: u32, index: u32, registers: [u32; 4]) -> Leaf {
+pub(super) fn subleaf(function: u32, index: u32, registers: [u32; 4]) -> Leaf {
     Leaf {
         index: Some(index),
         ..leaf(function, registers)

@@ -21,6 +21,7 @@ pub const FRAMES: Target = Target {
             let frame = Frame {
                 bytes: bytes.into(),
                 peer: None,
+                tid: None,
                 link: LINKS[usize::from(*link) % LINKS.len()],
                 at: 0,
                 time: 0,

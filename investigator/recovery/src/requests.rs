@@ -198,8 +198,9 @@ impl Pass for Clients {
         if !REQUEST_BYTES.allows(self.kept.bytes) {
             return;
         }
-        if let Event::Packet(packet) = event {
-            let frame = Frame::of_packet(packet, guest.at);
+        if let Event::Packet(_) = event
+            && let Some(frame) = self.tracker.frame(event, guest)
+        {
             if let Contents::Segment(segment) = Contents::of(&frame.bytes) {
                 self.carry(&frame, &segment);
             }

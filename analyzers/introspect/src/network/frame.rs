@@ -25,6 +25,8 @@ pub struct Frame<'a> {
     pub time: u64,
     /// The client that it came from, if the recorder showed the guest another address or port.
     pub peer: Option<SocketAddr>,
+    /// The thread that was running as the guest sent it.
+    pub tid: Option<u32>,
 }
 
 impl<'a> Frame<'a> {
@@ -39,6 +41,7 @@ impl<'a> Frame<'a> {
             at,
             time: packet.time,
             peer: packet.peer,
+            tid: None,
         }
     }
 }

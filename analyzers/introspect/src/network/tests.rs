@@ -76,6 +76,7 @@ impl Wire {
         let frame = Frame {
             bytes: bytes.into(),
             peer: None,
+            tid: None,
             link: [Link::Incoming, Link::Outgoing][side],
             at: 0,
             time,

@@ -13,7 +13,7 @@ use super::frame::{Frame, Link};
 use super::reassembly::Piece;
 use super::segment::{Contents, Protocol, Segment};
 use super::tcp::{Outcome, TcpState};
-use crate::structures::{Opened, SkBuff, Socket, Structure};
+use crate::structures::{Opened, SkBuff, Socket, Structure, TaskStruct};
 use crate::{Event, Fault, Guest, Linux, Memory, Subscriptions};
 
 /// What the guest sends to itself passes through this function, and never reaches its card.
@@ -44,6 +44,8 @@ pub struct Delivery<'a> {
     pub data: &'a [u8],
     /// Whether the connection had ended before this packet.
     pub is_late: bool,
+    /// The thread that was running as the guest sent this packet.
+    pub tid: Option<u32>,
 }
 
 /// Where a segment or a sequence number belongs.
@@ -218,8 +220,12 @@ impl Tracker {
         guest: &Guest,
         read: fn(SkBuff) -> Result<Vec<u8>, Fault>,
     ) -> Option<Frame<'e>> {
+        let running = || guest.memory()?.current().and_then(TaskStruct::tid).ok();
         match *event {
-            Event::Packet(packet) => Some(Frame::of_packet(packet, guest.at)),
+            Event::Packet(packet) => Some(Frame {
+                tid: (!packet.incoming).then(running).flatten(),
+                ..Frame::of_packet(packet, guest.at)
+            }),
             Event::Address(address) if Some(address) == self.loopback => {
                 let bytes = read(SkBuff::at(&guest.memory()?, VirtAddr(guest.argument(0))));
                 Some(Frame {
@@ -228,6 +234,7 @@ impl Tracker {
                     at: guest.at,
                     time: guest.time(),
                     peer: None,
+                    tid: running(),
                 })
             }
             _ => None,
@@ -262,6 +269,7 @@ impl Tracker {
                 offset,
                 data,
                 is_late,
+                tid: frame.tid,
             })
         };
         for side in [1 - side, side] {

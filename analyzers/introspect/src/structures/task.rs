@@ -85,6 +85,10 @@ structure! {
 }
 
 impl<'a> TaskStruct<'a> {
+    pub fn tid(self) -> Result<u32> {
+        self.pid()
+    }
+
     pub fn describe(self) -> Result<Task> {
         Ok(Task {
             address: self.address,

@@ -43,7 +43,7 @@ pub struct Requests {
     threads: Threads,
     openssl: OpenSsl,
     /// The work of the thread that last began to connect or to send.
-    sender: Work,
+    last_sender: Work,
 }
 
 /// What an event has brought about.
@@ -118,7 +118,10 @@ impl Requests {
     /// Takes what the tracker delivers. A local request has text only if the deliveries of the
     /// loopback do, as those of [`Tracker::carry`].
     pub fn deliver(&mut self, delivery: &Delivery) {
-        self.channels.sessions.deliver(delivery, &self.sender);
+        // Other threads may have sent since this one's call began.
+        let own = delivery.tid.and_then(|tid| self.threads.sending(tid));
+        let sender = own.unwrap_or(&self.last_sender);
+        self.channels.sessions.deliver(delivery, sender);
     }
 
     /// Takes any event.
@@ -220,7 +223,8 @@ impl Requests {
             Action::Connect | Action::Accept | Action::Wait(_) | Action::Reap => {}
         }
         if let Action::Write { .. } | Action::Relay { .. } | Action::Connect = action {
-            self.sender = transfer.worker.work().clone();
+            self.last_sender = transfer.worker.work().clone();
+            transfer.worker.thread.sending = Some(self.last_sender.clone());
         }
         Ok(())
     }
@@ -249,6 +253,7 @@ impl Requests {
             tracker,
             encrypted: None,
         };
+        transfer.worker.thread.sending = None;
         // A call that has no result may not be the running thread's, and moved nothing that counts.
         let length = moved(call, guest);
         if let Action::Write { .. } | Action::Relay { .. } = action {

@@ -228,8 +228,8 @@ impl Sessions {
         (Cow::Borrowed(connection), side)
     }
 
-    /// `sender` is the work of the thread that last began to connect or to send. A SYN or a
-    /// datagram of the guest's leaves within that call.
+    /// `sender` is the work of the thread that is connecting or sending. A SYN or a datagram of the
+    /// guest's leaves within that call.
     pub fn deliver(&mut self, delivery: &Delivery, sender: &Work) {
         let (connection, side) = self.orient(delivery.connection, delivery.side, None);
         let connection = &*connection;

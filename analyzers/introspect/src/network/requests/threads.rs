@@ -41,6 +41,10 @@ impl Threads {
         Some(self.processes.get(&thread.pid)?.resolve(&thread.assignment))
     }
 
+    pub fn sending(&self, tid: u32) -> Option<&Work> {
+        self.threads.get(&tid)?.sending.as_ref()
+    }
+
     pub fn worker(&mut self, task: &Task) -> Option<Worker<'_>> {
         if !self.threads.contains_key(&task.tid)
             && !THREADS.allows(self.threads.len().max(self.processes.len()) + 1)

@@ -63,6 +63,8 @@ pub struct Thread {
     pub futex: Option<u64>,
     pub futex_since: u64,
     pub writing: Writing,
+    /// Whom it worked for as it began the write or the connect that it is in.
+    pub sending: Option<Work>,
     /// The address of the goroutine that is in a call.
     pub goroutine: Option<u64>,
 }

@@ -341,7 +341,8 @@ impl Ram {
         self.is_dirty[frame.0]
     }
 
-    pub(crate) fn take_dirty(&mut self) -> Vec<Frame> {
+    /// Returns the frames that were written in this epoch, and begins the next.
+    pub fn take_dirty(&mut self) -> Vec<Frame> {
         self.epoch = unique();
         for frame in &self.dirty {
             self.is_dirty[frame.0] = false;

@@ -6,6 +6,7 @@ use reprise_pc::cpu::{CpuState, PHYSICAL_ADDRESS_BITS};
 use reprise_pc::{Frame, PhysAddr, Ram, VirtAddr};
 
 use super::Core;
+use crate::mmu::permits::Permit;
 use crate::mmu::{Access, Mapping, Mode, error};
 use crate::trap::{Outcome, Trap};
 
@@ -72,6 +73,12 @@ impl Core {
             allowed[Access::Write as usize] &=
                 (written || walk.last() & pte::DIRTY != 0) && ram.is_dirty(frame) && !watch.reads;
             let guarded = ram.watched_lines(frame) | watch.written_lines;
+            if !watch.reads {
+                self.tlb.permits.grant(Permit::Read, frame);
+                if ram.is_dirty(frame) && guarded == 0 {
+                    self.tlb.permits.grant(Permit::Write, frame);
+                }
+            }
             let global = walk.last() & pte::GLOBAL != 0 && state.cr4 & cr4::PGE != 0;
             let host = ram.host_base() as u64 + frame.address().0;
             let mapping = Mapping {

@@ -13,7 +13,7 @@ mod report;
 mod simd;
 mod string;
 mod system;
-mod x87;
+pub(crate) mod x87;
 
 use std::sync::LazyLock;
 

@@ -14,6 +14,7 @@ use memmap2::{Advice, MmapMut};
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::{Probe, Segment};
 
+use super::walker;
 use crate::core::Core;
 use crate::mmu::bank::{Bank, Detail, Entry};
 use crate::mmu::{Access, Mode, Tlb};
@@ -51,6 +52,7 @@ pub(crate) struct Context {
     /// If there is a trail, the address of the trail step for the first instruction of the block
     /// being run.
     pub(super) trail_steps: u64,
+    pub(super) writes_trail: bool,
     pub(super) host_mxcsr: u64,
     pub(super) code_base: u64,
     /// For FS and GS in 32-bit code: bits that are added to an address to make its TLB probe fail,
@@ -68,6 +70,13 @@ pub(crate) struct Context {
     pub(super) gate_selectors: u64,
     /// Counts the hits in the TLB's second way, and wraps around.
     pub(super) second_tries: u8,
+    /// Pages that translated code has lately walked to, and how often.
+    pub(super) walked: [[u32; 2]; walker::COUNTED],
+    pub(super) ram_base: u64,
+    /// The guest's x87 registers are in the host's. Its vector registers then are too.
+    pub(super) x87_live: bool,
+    /// Where FXSAVE puts them on their way back to the state.
+    pub(super) x87_area: [u128; 32],
     /// The first of the words that is in RAM, or else one that passes. It dismisses most laps by
     /// itself.
     pub(super) probe_first: [u64; 2],
@@ -200,6 +209,10 @@ pub(super) fn segment(index: usize) -> i32 {
 
 pub(super) fn segment_base(index: usize) -> i32 {
     segment(index) + offset_of!(Segment, base) as i32
+}
+
+pub(super) fn selector(index: usize) -> i32 {
+    segment(index) + offset_of!(Segment, selector) as i32
 }
 
 fn bank(mode: Mode, field: usize) -> i32 {

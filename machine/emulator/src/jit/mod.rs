@@ -24,6 +24,8 @@ mod context;
 mod pages;
 mod runtime;
 mod translate;
+mod walker;
+mod x87;
 
 use std::io;
 use std::sync::{Arc, LazyLock};
@@ -89,6 +91,7 @@ struct Continuation {
     /// The block's instructions from there on.
     rest: u8,
     vectors: Vectors,
+    has_x87: bool,
 }
 
 /// A place to enter translated code, valid until the JIT is next asked for one.
@@ -233,6 +236,7 @@ impl Jit {
             arm_probe(context, ram, probe);
         }
         self.heat = heat;
+        context.ram_base = ram.host_base() as u64;
         context.wants_window = until.interruptible;
         let hooks = &self.hooks;
         let unobserved =
@@ -293,6 +297,7 @@ impl Jit {
         }
         context.page = rip.page().0;
         context.vectors_live = Vectors::None;
+        context.x87_live = false;
         refresh(context, self.gates);
         Some(Entry {
             code,
@@ -315,6 +320,7 @@ impl Jit {
             offset,
             rest,
             vectors,
+            has_x87,
         } = resume.continuation?;
         refresh(context, self.gates);
         let core = &mut context.core;
@@ -322,13 +328,15 @@ impl Jit {
             && core.tlb.flushes == resume.flushes
             && mode(core) == Some(resume.mode)
             && core.state.rip == context.page.wrapping_add(offset.into())
-            && context.vectors_allowed >= vectors;
+            && context.vectors_allowed >= vectors
+            && (!has_x87 || x87::is_masked(&core.state.fpu));
         let must_stop = limit - core.retired < rest.into()
             || context.wants_window && core.state.flag(rflags::IF);
         context.vectors_live = match vectors {
             Vectors::None => Vectors::None,
             _ => context.vectors_allowed,
         };
+        context.x87_live = has_x87;
         (unchanged && !must_stop).then_some(Entry {
             code,
             skipped: resume.done,
@@ -347,6 +355,7 @@ impl Jit {
     ) -> Exit {
         let before = context.core.retired;
         let trails = entry.trails;
+        context.writes_trail = trails;
         if trails {
             let room = trail_writer.room() + 2 * MAX_INSTRUCTIONS;
             let trail = &mut trail_writer.trail;
@@ -364,7 +373,7 @@ impl Jit {
         let base = self.buffer.base();
         // SAFETY: `enter` follows this convention. Translated code holds only instructions from the
         // allow-list, and reaches only the context, a trail step for each instruction of its
-        // budget, and the pages that the TLB names. Those are in the RAM that the caller borrows
+        // budget, and the pages that the TLB names or permits. Those are in the RAM that the caller borrows
         // exclusively. It also reads their marks, which our hooks keep mapped for all of that RAM.
         let exit = unsafe {
             let enter: extern "sysv64" fn(*mut u8, u64) -> u32 =

@@ -8,19 +8,22 @@
 use std::mem::offset_of;
 
 use dynasmrt::x64::X64Relocation;
-use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
+use dynasmrt::{AssemblyOffset, DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 
 use reprise_pc::PAGE_SIZE;
+use reprise_pc::cpu::bits::gpr;
 
 use super::context::{
-    HOST_RBP, Vectors, at, banked, gpr_slot, home, jumps, spill, tlb_detail, tlb_tag,
+    HOST_RAX, HOST_RBP, Vectors, at, banked, gpr_slot, home, jumps, spill, tlb_detail, tlb_host,
+    tlb_tag,
 };
 use super::pages::{FIRST_CODE, TABLE_SIZE};
-use crate::mmu::bank::{Detail, ENTRIES, Entry};
+use super::{walker, x87};
+use crate::mmu::bank::{Detail, ENTRIES, Entry, SKEW};
 use crate::mmu::jumps::{self, Jump, Jumps};
 use crate::mmu::{Access, Mode};
 
-type Assembler = VecAssembler<X64Relocation>;
+pub(super) type Assembler = VecAssembler<X64Relocation>;
 
 /// The sizes of access that [`Runtime::retry`] is made for.
 pub(super) const SIZES: [usize; 6] = [1, 2, 4, 8, 16, 32];
@@ -34,6 +37,8 @@ pub(super) struct Runtime {
     /// Jumped to with the guest's RIP in RBP. Its exit is the first.
     pub spent: u32,
     pub load_vectors: u32,
+    /// Sets ZF unless it refuses.
+    pub load_x87: u32,
     /// Sets ZF if the probe passes.
     pub probe: u32,
     /// For each mode, these are the second try at a jump, and at a load or store. They set ZF if it
@@ -47,8 +52,7 @@ pub(super) struct Runtime {
 }
 
 /// How far the return address has moved RSP within a subroutine.
-const CALLED: i32 = 8;
-const TO_SECOND_WAY: i32 = (ENTRIES * size_of::<Entry>()) as i32;
+pub(super) const CALLED: i32 = 8;
 const EXCEPTION_FLAGS: i32 = 0x3f;
 
 /// The host register that holds a guest's, which may be RBP. RSP has moved by `pushed`.
@@ -77,6 +81,10 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
         ; cmp BYTE [rsp + at!(vectors_live)], 0
         ; je >done
         ; call ->store_vectors
+        ; cmp BYTE [rsp + at!(x87_live)], 0
+        ; je >clean
+        ; fninit
+        ; clean:
         // Our own code is SSE, which is slow on some CPUs while an upper half is in use.
         ; cmp BYTE [rsp + at!(vectors_live)], Vectors::Avx as i8
         ; jne >clean
@@ -103,6 +111,9 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
         ; cmp BYTE [rsp + at!(vectors_live)], 0
         ; je >done
         ; call ->load_vectors
+        ; cmp BYTE [rsp + at!(x87_live)], 0
+        ; je >done
+        ; fxrstor64 [rsp + at!(core.state.fpu)]
         ; done:
     );
     for guest in 0..16 {
@@ -133,9 +144,12 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
     let refill = Mode::ALL
         .map(|mode| [false, true].map(|trails| routine(&|a| assemble_refill(a, mode, trails))));
     let retry = Mode::ALL.map(|mode| {
-        [Access::Read, Access::Write]
-            .map(|access| SIZES.map(|size| routine(&|a| assemble_retry(a, mode, access, size))))
+        [Access::Read, Access::Write].map(|access| {
+            let walk = routine(&|a| walker::assemble(a, mode, access));
+            SIZES.map(|size| routine(&|a| assemble_retry(a, mode, access, size, walk)))
+        })
     });
+    let load_x87 = routine(&x87::assemble_load);
     let test_marks = SIZES.map(|size| routine(&|a| assemble_test_marks(a, size)));
     let test_string_marks = routine(&assemble_test_string_marks);
     let end = here(&a);
@@ -145,6 +159,7 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
             leave,
             spent,
             load_vectors,
+            load_x87,
             probe,
             refill,
             retry,
@@ -202,8 +217,8 @@ fn assemble_load_vectors(a: &mut Assembler) {
     );
 }
 
-/// Clobbers the flags.
-fn store_vectors(a: &mut Assembler) {
+/// Stores the x87's registers too, if they are live. Clobbers the flags.
+pub(super) fn store_vectors(a: &mut Assembler) {
     dynasm!(a; cmp BYTE [rsp + CALLED + at!(vectors_live)], Vectors::Avx as i8; jne >narrow);
     for index in 0..16 {
         dynasm!(a
@@ -216,6 +231,7 @@ fn store_vectors(a: &mut Assembler) {
         dynasm!(a; movups [rsp + lower(index)], Rx(index));
     }
     dynasm!(a; stored:; stmxcsr [rsp + CALLED + at!(core.state.fpu.mxcsr)]);
+    x87::store(a);
 }
 
 fn assemble_probe(a: &mut Assembler) {
@@ -241,6 +257,20 @@ fn assemble_probe(a: &mut Assembler) {
     );
 }
 
+/// Puts in a register the offset of the entry for RBP in the TLB's second way.
+fn second_way(a: &mut Assembler, target: u8) {
+    const WAY: i32 = (ENTRIES * size_of::<Entry>()) as i32;
+    dynasm!(a
+        ; mov Rq(target), rbp
+        ; shr Rq(target), (ENTRIES * PAGE_SIZE).ilog2() as i8
+        ; imul Rd(target), Rd(target), (SKEW * PAGE_SIZE) as i32
+        ; add Rd(target), ebp
+        ; shr Rd(target), 12 - 5
+        ; and Rd(target), (ENTRIES as i32 - 1) << 5
+        ; add Rd(target), WAY
+    );
+}
+
 /// Puts the translation of the address in RBP into the entry of [`Jumps`] at eight times RAX, if
 /// the TLB and the page's table have one. Keeps both registers.
 fn assemble_refill(a: &mut Assembler, mode: Mode, trails: bool) {
@@ -253,11 +283,14 @@ fn assemble_refill(a: &mut Assembler, mode: Mode, trails: bool) {
         ; shr ecx, 12 - 5
         ; and ecx, (ENTRIES as i32 - 1) << 5
     );
-    for next_way in [TO_SECOND_WAY, 0] {
+    let probe = |a: &mut Assembler| {
         dynasm!(a; mov rdx, rbp);
         banked!(a, mode; sub rdx, [rsp + rcx + SAVED + tlb_tag(mode, Access::Fetch)]);
-        dynasm!(a; cmp rdx, PAGE_SIZE as i32 - 1; jbe >found; lea ecx, [rcx + next_way]);
-    }
+        dynasm!(a; cmp rdx, PAGE_SIZE as i32 - 1; jbe >found);
+    };
+    probe(a);
+    second_way(a, gpr::RCX as u8);
+    probe(a);
     dynasm!(a; jmp >done; found:);
     banked!(a, mode; mov rcx, [rsp + rcx + SAVED + tlb_detail(mode, offset_of!(Detail, code))]);
     dynasm!(a
@@ -278,8 +311,9 @@ fn assemble_refill(a: &mut Assembler, mode: Mode, trails: bool) {
 }
 
 /// Takes over where the tag of the entry at RAX has been subtracted from RBP in vain. On success
-/// RBP is the offset in the page, and RAX names an entry for it.
-fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize) {
+/// RBP is the offset in the page, and RAX names an entry for it. `walk` is where the
+/// [`walker`] is.
+fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize, walk: u32) {
     let tag = CALLED + tlb_tag(mode, access);
     let last = (PAGE_SIZE - size) as i32;
     banked!(a, mode; add rbp, [rsp + rax + tag]);
@@ -304,21 +338,63 @@ fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize) {
         dynasm!(a; pop rdx; pop rcx; ret; elsewhere:);
         banked!(a, mode; add rbp, [rsp + rax + detail(offset_of!(Detail, guarded_tag))]);
     }
-    dynasm!(a; add eax, TO_SECOND_WAY);
+    second_way(a, HOST_RAX);
     banked!(a, mode; sub rbp, [rsp + rax + tag]);
     // Now and then the second way fails on purpose, so that a busy page gets back into the first.
     dynasm!(a
         ; cmp rbp, last
-        ; ja >done
+        ; ja >missed
         ; inc BYTE [rsp + CALLED + at!(second_tries)]
         ; jz >refuse
         ; cmp eax, eax
         ; ret
         ; refuse:
         ; test rsp, rsp
-        ; done:
         ; ret
+        ; missed:
     );
+    banked!(a, mode; add rbp, [rsp + rax + tag]);
+    let label = a.new_dynamic_label();
+    a.labels_mut()
+        .define_dynamic(label, AssemblyOffset(walk as usize))
+        .expect("it is new");
+    dynasm!(a
+        ; mov eax, ebp
+        ; and eax, PAGE_SIZE as i32 - 1
+        ; cmp eax, last
+        ; jbe =>label
+    );
+    assemble_straddle(a, mode, access);
+}
+
+/// Ends a retry whose access, at the address in RBP, goes on in the next page. That can be done in
+/// one piece if both pages are in the first way and their frames are neighbours too.
+fn assemble_straddle(a: &mut Assembler, mode: Mode, access: Access) {
+    const SAVED: i32 = CALLED + 16;
+    const INDEX: i32 = (ENTRIES as i32 - 1) << 5;
+    let [tag, host] = [tlb_tag(mode, access), tlb_host(mode)].map(|field| SAVED + field);
+    dynasm!(a
+        ; push rcx
+        ; push rdx
+        // A trail must be told of each page.
+        ; cmp BYTE [rsp + SAVED + at!(writes_trail)], 0
+        ; jne >done
+        ; mov eax, ebp
+        ; shr eax, 12 - 5
+        ; lea ecx, [rax + size_of::<Entry>() as i32]
+        ; and eax, INDEX
+        ; and ecx, INDEX
+        ; mov rdx, rbp
+        ; and rdx, -(PAGE_SIZE as i32)
+        ; and ebp, PAGE_SIZE as i32 - 1
+    );
+    banked!(a, mode; cmp rdx, [rsp + rax + tag]);
+    dynasm!(a; jne >done; add rdx, PAGE_SIZE as i32);
+    banked!(a, mode; cmp rdx, [rsp + rcx + tag]);
+    dynasm!(a; jne >done);
+    banked!(a, mode; mov rdx, [rsp + rcx + host]);
+    banked!(a, mode; sub rdx, [rsp + rax + host]);
+    dynasm!(a; cmp rdx, PAGE_SIZE as i32; done:; pop rdx; pop rcx; ret);
 }
 
 /// Tests `size` bytes at the host address in RBP. Clobbers RAX.

@@ -3,8 +3,8 @@
 //! A tag is the virtual address of a page, so `address - tag <= PAGE_SIZE - size` checks both the
 //! page and that the access stays inside it. An empty tag names a page that indexes another entry.
 //!
-//! Two busy pages may share an index, so translated code has a second way to try before it gives
-//! up.
+//! Busy pages may share an index, so translated code has a second way to try. Its index is a hash,
+//! which parts the pages that the first way puts together.
 
 use bytemuck::Zeroable;
 use reprise_pc::{Frame, PAGE_SIZE, VirtAddr};
@@ -13,9 +13,13 @@ use super::jumps::Jumps;
 use super::watched::BloomFilter;
 use super::{Access, Mapping};
 
-/// The entries in each way. An evicted entry moves to the second way, this many slots further on.
+/// The entries in each way. An entry that is evicted from the first way moves to the second.
 pub(crate) const ENTRIES: usize = 4096;
 const SLOTS: usize = 2 * ENTRIES;
+/// The slot after both ways, in which translated code leaves what its own walk has found.
+pub(crate) const SPARE: usize = SLOTS;
+/// In the second way, pages that are [`ENTRIES`] apart are this many slots apart.
+pub(crate) const SKEW: usize = 2531;
 
 /// What the inline probe reads.
 #[derive(Clone, Copy, Zeroable)]
@@ -65,7 +69,7 @@ struct List {
 #[derive(Zeroable)]
 #[repr(C)]
 pub(crate) struct Bank {
-    pub entries: [Entry; SLOTS],
+    pub entries: [Entry; SLOTS + 1],
     pub details: [Detail; SLOTS],
     pub jumps: Jumps,
     origins: [Origin; SLOTS],
@@ -75,6 +79,11 @@ pub(crate) struct Bank {
 
 fn slot(address: VirtAddr) -> usize {
     address.0 as usize / PAGE_SIZE % ENTRIES
+}
+
+fn second_slot(address: VirtAddr) -> usize {
+    let page = address.0 as usize / PAGE_SIZE;
+    ENTRIES + (page + page / ENTRIES * SKEW) % ENTRIES
 }
 
 fn empty_tag(slot: usize) -> u64 {
@@ -124,6 +133,7 @@ impl Bank {
         if self.details[slot].page != page {
             self.demote(slot);
         }
+        self.evict_if_holding(second_slot(mapping.page), mapping.page);
         let old = (
             self.details[slot].page,
             self.frame(slot),
@@ -165,20 +175,24 @@ impl Bank {
         }
     }
 
-    fn is_readable(&self, slot: usize) -> bool {
-        self::slot(VirtAddr(self.entries[slot].tags[Access::Read as usize])) == slot % ENTRIES
-    }
-
-    /// Makes room for another page, of which the second way then keeps no old copy either.
+    /// Makes room in the first way for another page.
     fn demote(&mut self, slot: usize) {
-        let second = slot + ENTRIES;
-        if self.is_readable(slot) {
-            self.entries[second] = self.entries[slot];
-            self.details[second] = self.details[slot];
-            self.list(second, self.frame(slot), self.origins[slot].global);
-        } else if self.is_readable(second) {
-            self.evict(second);
+        let page = self.entries[slot].tags[Access::Read as usize];
+        if self::slot(VirtAddr(page)) != slot {
+            return;
         }
+        let second = second_slot(VirtAddr(page));
+        let moved = |tag| if tag == page { page } else { empty_tag(second) };
+        let (entry, detail) = (self.entries[slot], self.details[slot]);
+        self.entries[second] = Entry {
+            tags: entry.tags.map(moved),
+            ..entry
+        };
+        self.details[second] = Detail {
+            guarded_tag: moved(detail.guarded_tag),
+            ..detail
+        };
+        self.list(second, self.frame(slot), self.origins[slot].global);
     }
 
     /// The table of entry points of a page that has just been fetched from, or null.
@@ -198,6 +212,12 @@ impl Bank {
         self.entries[slot].tags = [empty_tag(slot); 3];
         self.details[slot].guarded_tag = empty_tag(slot);
         self.details[slot].code = 0;
+    }
+
+    fn evict_if_holding(&mut self, slot: usize, page: VirtAddr) {
+        if self.details[slot].page == page.0 {
+            self.evict(slot);
+        }
     }
 
     pub fn flush(&mut self, global: bool) {
@@ -235,10 +255,8 @@ impl Bank {
                 self.jumps.clear();
             }
         }
-        for slot in [slot(address), slot(address) + ENTRIES] {
-            if self.details[slot].page == address.page().0 {
-                self.evict(slot);
-            }
+        for slot in [slot(address), second_slot(address)] {
+            self.evict_if_holding(slot, address.page());
         }
     }
 

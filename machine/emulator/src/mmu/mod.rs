@@ -8,6 +8,7 @@
 
 pub(crate) mod bank;
 pub(crate) mod jumps;
+pub(crate) mod permits;
 mod space;
 mod tlb;
 mod watched;

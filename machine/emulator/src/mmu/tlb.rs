@@ -12,6 +12,7 @@ use bytemuck::Zeroable;
 use reprise_pc::{Frame, PhysAddr, Ram, VirtAddr};
 
 use super::bank::Bank;
+use super::permits::{Permit, Permits};
 use super::space::AddressSpace;
 use super::watched::BloomFilter;
 use super::{Access, Mapping, Mode};
@@ -32,6 +33,7 @@ pub(crate) struct Tlb {
     guarded: BloomFilter,
     /// Counts the times that a mapping may have changed.
     pub flushes: u64,
+    pub permits: Permits,
 }
 
 fn pair(space: usize) -> Range<usize> {
@@ -85,6 +87,7 @@ impl Tlb {
 
     /// Notes an entry of the page tables that a translation for this mode is about to be made from.
     pub fn rely_on(&mut self, mode: Mode, place: PhysAddr, value: u64) {
+        self.permits.grant(Permit::Walk, place.frame());
         if mode.is_user() {
             self.spaces[self.current].rely_on(place, value);
         }
@@ -137,6 +140,7 @@ impl Tlb {
             .iter_mut()
             .for_each(AddressSpace::clear);
         self.guarded = BloomFilter::EMPTY;
+        self.permits.clear();
         self.flushes += 1;
     }
 
@@ -149,6 +153,7 @@ impl Tlb {
 
     /// Sends the next write to `frame`, or to any frame, down the slow path.
     pub fn forbid_writes(&mut self, frame: Option<Frame>) {
+        self.permits.forbid_writes(frame);
         self.open_banks()
             .iter_mut()
             .for_each(|bank| bank.forbid(Access::Write, frame_matcher(frame)));
@@ -161,6 +166,7 @@ impl Tlb {
 
     /// Sends the next read or write of these frames down the slow path.
     pub fn forbid_access(&mut self, frames: &BloomFilter) {
+        self.permits.clear();
         self.open_banks()
             .iter_mut()
             .for_each(|bank| bank.forbid(Access::Read, |frame| frames.may_hold(frame.0)));

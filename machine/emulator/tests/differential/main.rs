@@ -34,6 +34,7 @@ use reprise_emulator::{Backend, host};
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::profile::Profile;
 use reprise_pc::profile::flags::{FlagRules, Rule, Source};
+use reprise_pc::profile::float::{C1Rule, SavedPointers, Tracked};
 
 const SEQUENCES_PER_CASE: usize = 200;
 
@@ -180,6 +181,27 @@ fn the_back_ends_agree_on_foreign_flags() {
         };
         let mut bench = Bench::new(&profile);
         bench.each_instruction(&profile, cases().div_ceil(8));
+        bench.sequences(&profile, cases() * SEQUENCES_PER_CASE / 8);
+        bench.report.conclude();
+    }
+}
+
+/// The JIT keeps the x87's pointers itself, by the profile's rules.
+#[test]
+fn the_back_ends_agree_on_foreign_x87_rules() {
+    for (tracked, c1) in [
+        (Tracked::Always, C1Rule::KeptByFcomi),
+        (Tracked::OnException, C1Rule::IgnoresRounding),
+        (Tracked::OnException, C1Rule::KeptByFcomi),
+    ] {
+        let mut profile = host::measurement().profile.clone();
+        profile.float.last_opcode = tracked;
+        profile.float.last_operand = tracked;
+        profile.float.keeps_selectors = tracked == Tracked::Always;
+        profile.float.saved_pointers = SavedPointers::Always;
+        profile.float.c1 = c1;
+        let mut bench = Bench::new(&profile);
+        bench.native = None;
         bench.sequences(&profile, cases() * SEQUENCES_PER_CASE / 8);
         bench.report.conclude();
     }

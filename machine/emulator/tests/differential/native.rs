@@ -142,6 +142,15 @@ impl Native {
             }
             _ => {}
         }
+        // So is which fault comes first, for an area that runs off the canonical addresses.
+        let is_cut =
+            |area: u64| (area..area.saturating_add(xsave::SIZE as u64)).contains(&(1 << 47));
+        if matches!(last.mnemonic(), Xsave | Xsave64 | Xrstor | Xrstor64)
+            && case.operand.is_some_and(is_cut)
+            && emulated.context.rip == last.ip()
+        {
+            ending.vector = emulated.vector;
+        }
         // The host may say that a component is not in use, where the emulator says that it is.
         let saves = case.instructions().next().unwrap_or_default().mnemonic();
         let header = case.operand.map(|area| area + xsave::HEADER as u64);

@@ -8,7 +8,7 @@ mod conditions;
 mod environment;
 mod host;
 pub(super) mod pointers;
-pub(super) mod status;
+pub(crate) mod status;
 #[cfg(test)]
 pub(super) mod tests;
 mod transcendental;
@@ -137,7 +137,7 @@ fn compute(step: &mut Step, access: Access) -> Outcome {
 }
 
 /// The low three bits of the escape byte, then the ModRM byte. No prefix looks like an escape.
-fn opcode(bytes: &[u8]) -> u16 {
+pub(crate) fn opcode(bytes: &[u8]) -> u16 {
     let escape = bytes
         .windows(2)
         .find(|pair| pair[0] & 0xf8 == 0xd8)

@@ -24,8 +24,8 @@ pub const SUMMARY: u16 = 0x8080;
 const TOP_SHIFT: u16 = 11;
 const TOP: u16 = 7 << TOP_SHIFT;
 
-const CONTROL_WRITABLE: u16 = 0x1f3f;
-const CONTROL_FIXED: u16 = 0x40;
+pub const CONTROL_WRITABLE: u16 = 0x1f3f;
+pub const CONTROL_FIXED: u16 = 0x40;
 
 /// The exceptions that are flagged and not masked.
 pub fn pending(fpu: &Fpu) -> u16 {

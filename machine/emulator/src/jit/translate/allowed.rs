@@ -75,6 +75,7 @@ fn is_integer(mnemonic: Mnemonic) -> bool {
         | Test | Mul | Imul | Div | Idiv
         | Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd
         | Bt | Bts | Btr | Btc | Bsf | Bsr | Popcnt | Lzcnt | Tzcnt | Crc32 | Clc | Stc | Cmc
+        | Lahf | Sahf
         | Adcx | Adox | Andn | Bextr | Blsi | Blsmsk | Blsr | Bzhi
         | Mulx | Pdep | Pext | Rorx | Sarx | Shlx | Shrx
         | Cmova | Cmovae | Cmovb | Cmovbe | Cmove | Cmovg | Cmovge | Cmovl
@@ -90,7 +91,7 @@ pub(super) fn implies_rax(insn: &Instruction) -> bool {
     match vex::base_mnemonic(insn.code()) {
         Imul => insn.op_count() == 1,
         Mul | Div | Idiv | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo | Cmpxchg | Cmpxchg8b
-        | Cmpxchg16b => true,
+        | Cmpxchg16b | Lahf | Sahf => true,
         Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 => true,
         _ => false,
     }

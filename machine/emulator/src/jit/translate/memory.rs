@@ -3,8 +3,8 @@
 //! The guest's linear address is computed into RBP. The inline probe indexes the TLB by its page
 //! number and subtracts the entry's tag, which leaves the offset in the page if the entry matches.
 //! One unsigned comparison then checks both the page and that the access fits in it. Adding the
-//! entry's host address gives the operand. A miss gets a second try in the runtime, and then goes
-//! to the interpreter.
+//! entry's host address gives the operand. A miss gets more tries in the runtime, and then goes to
+//! the interpreter.
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{Code, Instruction, MemoryOperand, OpKind, Register};
@@ -42,7 +42,7 @@ pub(super) fn guest_index(register: Register) -> usize {
 }
 
 /// Whether a part of an address needs no scratch register.
-pub(super) fn has_home(part: Register) -> bool {
+fn has_home(part: Register) -> bool {
     part == Register::None || part.is_gpr() && home(guest_index(part)).is_some()
 }
 
@@ -110,6 +110,11 @@ impl Address {
             displacement: 0,
             width,
         }
+    }
+
+    /// Whether it can be computed with RAX as the only scratch register.
+    pub fn keeps_rbp(&self) -> bool {
+        has_home(self.base) || has_home(self.index)
     }
 
     /// Whether only the displacements differ.

@@ -1,7 +1,7 @@
 //! Translating one block: a path through a page, with a way out at each branch.
 //!
 //! [`path`] first chooses the instructions. Each is then offered to the modules for its kind:
-//! [`strings`], [`stack`], [`system`], [`native`], [`branches`] and [`gates`]. If all decline it,
+//! [`strings`], [`stack`], [`system`], [`native`], [`x87`], [`branches`] and [`gates`]. If all decline it,
 //! the block jumps to a slow path that has the interpreter run it, and resumes after it.
 //!
 //! Only the main line is emitted in order. Each side exit and slow path is noted as a [`Tail`], and
@@ -22,6 +22,7 @@ mod stack;
 mod strings;
 mod system;
 mod trail_steps;
+mod x87;
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{Encoder, FlowControl, Instruction, InstructionInfoFactory};
@@ -147,6 +148,7 @@ struct Block<'a> {
     flags: Flags,
     /// The guest's vector registers that are known to be in the host's.
     vectors: Vectors,
+    has_x87: bool,
 }
 
 impl Translator {
@@ -197,6 +199,7 @@ impl Translator {
             unmoved_slots: 0,
             flags: Flags::Context,
             vectors: Vectors::None,
+            has_x87: false,
         };
         Translation {
             sections: block.emit(),
@@ -249,6 +252,7 @@ impl Block<'_> {
             offset: self.source.successor(&insn) as u16,
             rest: (self.instructions.len() - index - 1) as u8,
             vectors: self.vectors,
+            has_x87: self.has_x87,
         })
     }
 
@@ -278,7 +282,8 @@ impl Block<'_> {
             FlowControl::Next => self
                 .stack(insn)
                 .or_else(|_| self.system(insn))
-                .or_else(|_| self.native(insn)),
+                .or_else(|_| self.native(insn))
+                .or_else(|_| self.x87(insn)),
             FlowControl::UnconditionalBranch if jumps_along => {
                 self.keeps_resolved = true;
                 Ok(())

@@ -15,7 +15,7 @@ use reprise_pc::cpu::bits::gpr;
 
 use super::allowed;
 use super::foreign::is_counted;
-use super::memory::{Address, check_address, guest_index, has_home, sized};
+use super::memory::{Address, check_address, guest_index, sized};
 use super::runs::access_of;
 use super::{Block, Declined, Flags, Translated};
 use crate::interpreter::integer;
@@ -113,6 +113,15 @@ impl Block<'_> {
         if allowed::is_masked(insn) && self.source.table_id.trails {
             return Err(Declined);
         }
+        self.run_natively(insn, |block| block.need_vectors(vectors))
+    }
+
+    /// `load_registers` makes sure that the host has the guest's other registers.
+    pub(super) fn run_natively(
+        &mut self,
+        insn: &Instruction,
+        load_registers: impl FnOnce(&mut Self),
+    ) -> Translated {
         let info = self.translator.info.info_options(
             insn,
             InstructionInfoOptions::NO_MEMORY_USAGE | InstructionInfoOptions::NO_REGISTER_USAGE,
@@ -131,7 +140,7 @@ impl Block<'_> {
         let mut code = self.try_encode(&renamed)?;
         let correction = self.correction(insn)?;
 
-        self.need_vectors(vectors);
+        load_registers(self);
         let distance = memory.map_or(0, |operand| {
             self.memory_operand(insn, access_of(accesses[operand as usize]))
         });
@@ -206,7 +215,7 @@ impl Block<'_> {
         let address = Address::of(insn);
         self.offset(address, target, size);
         self.put(guest, target);
-        self.keeps_resolved = has_home(address.base) || has_home(address.index);
+        self.keeps_resolved = address.keeps_rbp();
         Ok(())
     }
 

@@ -54,6 +54,7 @@ pub(super) struct Run {
     miss: Label,
     flags: Flags,
     vectors: Vectors,
+    has_x87: bool,
     first: usize,
     last: usize,
 }
@@ -233,6 +234,7 @@ impl Block<'_> {
             miss,
             flags: self.flags,
             vectors: self.vectors,
+            has_x87: self.has_x87,
             first: index,
             last: index,
         });
@@ -269,6 +271,7 @@ impl Block<'_> {
             miss,
             flags,
             vectors,
+            has_x87,
             first,
             last,
         }: Run,
@@ -276,6 +279,7 @@ impl Block<'_> {
         let main_line = self.continuations[last];
         self.flags = flags;
         self.vectors = vectors;
+        self.has_x87 = has_x87;
         self.resolved = None;
         dynasm!(self.a; =>miss);
         for index in first..=last {

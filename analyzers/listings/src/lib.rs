@@ -15,6 +15,7 @@ pub mod instructions;
 pub mod missing;
 pub mod processes;
 pub mod programs;
+pub mod refused;
 pub mod requests;
 pub mod strings;
 pub mod timeline;

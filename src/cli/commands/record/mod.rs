@@ -1,6 +1,6 @@
 //! `reprise record`
 
-mod missing;
+mod advice;
 mod status_line;
 
 use std::io::{self, IsTerminal, Write};
@@ -102,6 +102,6 @@ pub fn run(args: Args) -> Result<Status> {
 
     let recorded = recorded?;
     let status = live::report_end(&recorded);
-    missing::advise(&recorded.outcome, &recorded.path, reprise.store());
+    advice::advise(&recorded.outcome, &recorded.path, reprise.store());
     Ok(status)
 }

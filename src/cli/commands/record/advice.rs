@@ -1,4 +1,4 @@
-//! Telling the user which `--copy` a failed command needed, by replaying its trace.
+//! Telling the user which `--copy` or `--cpu` a failed command needed, by replaying its trace.
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use reprise_guest::System;
 use reprise_listings::missing::Lookups;
-use reprise_pass::{Exceeded, Limit};
+use reprise_listings::refused::{LastRefusal, Refusal};
+use reprise_pass::{Exceeded, Limit, Pass};
 use reprise_recorder::Outcome;
 use reprise_replayer::cpu_time;
 use reprise_schema::Ending;
@@ -22,6 +23,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(3);
 const PATHS_SHOWN: usize = 4;
 /// The status of a shell, or of the agent, that cannot find a command.
 const NOT_FOUND: Ending = Ending::Exited(127);
+/// The status of a command that SIGILL kills, or of the shell that ran it last.
+const ILLEGAL_INSTRUCTION: Ending = Ending::Exited(128 + libc::SIGILL as u8);
 /// A command that these kill was told to stop, and did not fail.
 const STOP_SIGNALS: [i32; 5] = [
     libc::SIGHUP,
@@ -39,6 +42,11 @@ pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
     let has_failed = matches!(outcome.ending, Ending::Exited(1..)) && !was_stopped;
     if !has_failed || outcome.undelivered.is_some() || outcome.awake > TIME_LIMIT {
         return;
+    }
+    if outcome.ending == ILLEGAL_INSTRUCTION
+        && let Some((LastRefusal(Some(refusal)), _)) = replay(trace, store)
+    {
+        return print::note(&explain(&refusal));
     }
     let paths = find(trace, store).unwrap_or_default();
     if !paths.is_empty() {
@@ -81,6 +89,25 @@ fn lacks_busybox(trace: &Path, store: &Store) -> bool {
 
 /// The files that the command looked for in vain, and that this host has.
 fn find(path: &Path, store: &Store) -> Option<Vec<PathBuf>> {
+    let (lookups, trace): (Lookups, _) = replay(path, store)?;
+    Some(lookups.blame(!trace.header.disks.is_empty()))
+}
+
+fn explain(refusal: &Refusal) -> String {
+    let remedy = match refusal.is_in_v3 {
+        true => "record with `--cpu x86-64-v3`",
+        false => "use a build for x86-64-v3 or older",
+    };
+    format!(
+        "{} ran {}, and the guest's CPU has no {}; {remedy}",
+        text::line(&refusal.program),
+        refusal.mnemonic,
+        refusal.feature
+    )
+}
+
+/// Shows the trace to a new pass, unless that takes too long.
+fn replay<P: Pass + Default>(path: &Path, store: &Store) -> Option<(P, Trace)> {
     let trace = Trace::open(path).ok()?;
     // The clock starts with the replay, and so leaves out the study of the kernel.
     let deadline = LazyCell::new(|| cpu_time() + TIME_LIMIT);
@@ -88,9 +115,9 @@ fn find(path: &Path, store: &Store) -> Option<Vec<PathBuf>> {
     let reprise = Reprise::with_store(store.clone()).cancel_when(&is_late);
     let mut runner = reprise.pass_runner();
     let linux = runner.linux(&trace).ok()?;
-    let mut lookups = Lookups::default();
-    runner.show(&trace, &linux, &mut lookups).ok()?;
-    Some(lookups.blame(!trace.header.disks.is_empty()))
+    let mut pass = P::default();
+    runner.show(&trace, &linux, &mut pass).ok()?;
+    Some((pass, trace))
 }
 
 /// A path with a colon would be split there, so its folder is copied instead.

@@ -14,6 +14,7 @@ use reprise_store::Store;
 use tempfile::TempDir;
 
 use crate::support::cli::{HOME, User};
+use crate::support::guests;
 use crate::support::kernels::Unpacked;
 use crate::support::library::{self, Order};
 
@@ -72,6 +73,35 @@ fn a_program_for_x86_64_v3_runs_unless_the_cpu_is_older() {
             level
         );
         assert_eq!(user.run(&["replay", "run.trace"]).expect(0).text(), output);
+    }
+}
+
+#[test]
+fn a_program_that_needs_a_newer_cpu_is_told_so() {
+    let user = User::new();
+    let program = guests::program("newer");
+    let record = |flags, what| user.record(flags, &[&program, what]);
+    record(&[], "avx2").expect(0);
+    record(&["--cpu=x86-64-v2"], "avx2")
+        .expect(132)
+        .says("newer ran VPADDB, and the guest's CPU has no AVX2; record with `--cpu x86-64-v3`");
+    record(&[], "avx512")
+        .expect(132)
+        .says("has no AVX512F; use a build");
+    record(&[], "trap").expect(132).omits("guest's CPU");
+}
+
+#[test]
+fn the_last_write_to_a_vector_register_may_be_a_restore() {
+    for (what, writer) in [("restore", "fxrstor"), ("signal", "syscall")] {
+        let user = User::new();
+        user.record(&[], &[&guests::program("newer"), what])
+            .expect(132);
+        let commands = ["-batch", "-ex=monitor last-write ymm0", "-ex=x/i $pc"];
+        let ran = user.run(&[&["debug", "run.trace", "--"], &commands[..]].concat());
+        let output = ran.expect(0).text();
+        let here = output.lines().find(|line| line.starts_with("=>"));
+        assert!(here.is_some_and(|it| it.contains(writer)), "{output}");
     }
 }
 

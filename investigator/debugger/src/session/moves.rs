@@ -7,10 +7,10 @@
 //! that the return read, and go back to the CALL that wrote it. To find the caller, go back through
 //! each instruction at which the stack was shallower than ever since, until one is a CALL.
 
-use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use reprise_introspect::{Memory, WaitStatus};
 use reprise_pc::VirtAddr;
-use reprise_pc::cpu::bits::gpr::RSP;
+use reprise_pc::cpu::bits::gpr::{RAX, RSP};
 use reprise_replayer::View;
 use reprise_replayer::hooks::Executed;
 use tracing::debug;
@@ -25,6 +25,23 @@ use crate::{
 const INTERRUPT_LOOKBACK: u64 = 1 << 26;
 /// If the kernel's stack pointer changes by more than this, it has switched stacks.
 const KERNEL_STACK_SIZE: u64 = 16 << 10;
+
+fn restores_vectors(insn: &Instruction) -> bool {
+    use Mnemonic::{Fxrstor, Fxrstor64, Xrstor, Xrstor64};
+    matches!(insn.mnemonic(), Fxrstor | Fxrstor64 | Xrstor | Xrstor64)
+}
+
+/// Whether a system call is a signal handler's return.
+fn is_sigreturn(step: &Executed) -> bool {
+    const NUMBERS_64: [u64; 1] = [15];
+    const NUMBERS_32: [u64; 2] = [119, 173];
+    let numbers: &[u64] = if step.bitness == 64 {
+        &NUMBERS_64
+    } else {
+        &NUMBERS_32
+    };
+    numbers.contains(&step.before.gpr[RAX])
+}
 
 fn is_call(step: &Executed) -> bool {
     instruction(step).is_some_and(|insn| insn.mnemonic() == Mnemonic::Call)
@@ -254,7 +271,10 @@ impl Session<'_> {
                         .used_registers()
                         .iter()
                         .filter(|used| used.register().full_register() == whole);
+                    let restores =
+                        restores_vectors(&insn) || enters && !is_machine && is_sigreturn(step);
                     enters && whole == Register::RAX && !is_machine
+                        || restores && whole.is_vector_register()
                         || used.any(|used| {
                             !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
                         })

@@ -77,7 +77,10 @@ impl Session<'_> {
         hops.retain(|hop| hop.how.is_source() || is_own(&hop.step));
         // One bookmark stands for all the bytes of an instruction or a REP, and for a run of stores
         // by the kernel.
-        hops.sort_by_key(|hop| (std::cmp::Reverse(hop.step.at), hop.byte.address));
+        hops.sort_by_key(|Hop { step, byte, .. }| {
+            let is_upper = matches!(byte.place, Place::Vector(_, 16..));
+            (std::cmp::Reverse(step.at), byte.address, !is_upper)
+        });
         hops.dedup_by(|earlier, later| {
             let is_next = !is_own(&later.step) || earlier.step.at + 1 == later.step.at;
             let is_run = is_next && (earlier.how, earlier.step.pc) == (later.how, later.step.pc);

@@ -6,6 +6,7 @@
 
 pub mod bench;
 pub mod codegen;
+pub mod debian;
 pub mod dist;
 pub mod fuzz;
 pub mod game;

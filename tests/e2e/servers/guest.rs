@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use walkdir::WalkDir;
 
 use crate::support::cli::User;
-use crate::support::{images, lasting, project};
+use crate::support::{lasting, project};
 
 const PACKAGES: &str = "apache2,nginx,php-fpm,lighttpd,redis-server,postgresql,logrotate,procps";
 
@@ -25,7 +25,7 @@ pub static NAME: LazyLock<String> = LazyLock::new(|| {
     let name = format!("servers-{}", &hasher.finalize().to_hex()[..8]);
     let marker = lasting("servers").join(&name);
     if !marker.exists() {
-        let debian = images::debian(&lasting("servers"), PACKAGES);
+        let debian = xtask::debian::archive("servers", PACKAGES).unwrap();
         let root = format!("--rootfs={}", debian.display());
         let copy = format!("--copy={}:/fixtures", fixtures.display());
         let options = ["--force", "--engine=emu", "--workdir=/", &root, &copy];

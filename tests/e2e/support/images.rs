@@ -4,7 +4,6 @@
 mod archives;
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -13,7 +12,6 @@ use reprise_store::Store;
 
 pub use self::archives::{Container, Layout, Tar};
 use super::cli::HOME;
-use super::service::client;
 use super::{lasting, text};
 
 /// redis-server is a link to this, which comes in redis-tools and so without a service.
@@ -112,31 +110,4 @@ fn services_tar() -> Vec<u8> {
         .iter()
         .fold(tar, |tar, path| tar.file(path, fs::read(path).unwrap()))
         .bytes()
-}
-
-/// A tar of Debian with these packages, which is built in `folder` once.
-pub fn debian(folder: &Path, packages: &str) -> PathBuf {
-    let path = folder.join("debian.tar");
-    if !path.exists() {
-        // Its apt reaches the mirror as the host's does, which may be a dated copy.
-        let dump = "dump Acquire::http Acquire::Check-Valid-Until Acquire::Check-Date";
-        let settings = path.with_file_name("apt.conf");
-        let dumped = client("apt-config", &Vec::from_iter(dump.split(' ')));
-        fs::write(&settings, dumped.stdout).unwrap();
-        let partial = path.with_file_name("partial.tar");
-        let args = [
-            "--variant=essential",
-            &format!("--aptopt={}", settings.display()),
-            "--dpkgopt=path-exclude=/usr/share/doc/*",
-            "--dpkgopt=path-exclude=/usr/share/locale/*",
-            "--dpkgopt=path-exclude=/usr/share/man/*.gz",
-            &format!("--include={packages}"),
-            "bookworm",
-            partial.to_str().unwrap(),
-            "deb http://deb.debian.org/debian bookworm main",
-        ];
-        client("mmdebstrap", &args);
-        fs::rename(partial, &path).unwrap();
-    }
-    path
 }

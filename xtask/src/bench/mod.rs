@@ -3,6 +3,7 @@
 //! A guest's clock cannot be trusted to time its own emulator, so the host notes when each `@` line
 //! of the output arrives. Each round runs every contender, so that a busy host slows them alike.
 
+mod beside_native;
 mod chart;
 mod contenders;
 mod game;
@@ -34,7 +35,10 @@ pub struct Options {
     /// The program to measure, in place of a fresh release build
     #[arg(long, value_name = "FILE")]
     reprise: Option<PathBuf>,
-    /// Measure only one engine's recordings, the taint pass, or the vetting of the game
+    /// An earlier build, to replay the programs and the loops beside
+    #[arg(long, value_name = "FILE")]
+    before: Option<PathBuf>,
+    /// Measure only one part; the programs need root and mmdebstrap
     #[arg(long, value_name = "PART")]
     only: Option<Part>,
     /// How many rounds the game has, each of 50 flags and 1,000 requests
@@ -48,6 +52,8 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Part {
     Emu,
+    Programs,
+    Loops,
     Kvm,
     Taint,
     Game,
@@ -67,6 +73,13 @@ pub fn run(options: &Options) -> Result<String> {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         text += &report.to_string();
+    }
+    let before = options.before.as_deref();
+    if wants(Part::Programs) {
+        text += &beside_native::programs(&workdir, before, runs)?.to_string();
+    }
+    if wants(Part::Loops) {
+        text += &beside_native::loops(&workdir, before, runs)?.to_string();
     }
     if wants(Part::Taint) {
         text += &taint::run(&workdir, runs)?.to_string();

@@ -14,7 +14,7 @@ use crate::rig::libraries;
 
 /// Scripts of workloads, and our own programs that they run.
 const SCRIPTS: [&str; 4] = ["work", "debian", "loops", "long"];
-const OURS: [&str; 2] = ["onebyte", "loop"];
+const OURS: [&str; 3] = ["onebyte", "loop", "kinds"];
 /// redis-server is a link to that program, which comes without a service.
 const PROGRAMS: [(&str, &str); 4] = [
     ("perl", "/usr/bin/perl"),
@@ -62,7 +62,7 @@ impl Workdir {
         for name in OURS {
             let source = sources.join(name).with_extension("c");
             Command::new("gcc")
-                .args(["-O2", "-static", "-o"])
+                .args(["-O2", "-fno-math-errno", "-static", "-o"])
                 .arg(bin.join(name))
                 .arg(source)
                 .run()?;

@@ -5,7 +5,8 @@ import hashlib
 import numpy
 from numpy.core._multiarray_umath import __cpu_features__ as features
 
-print("AVX2", features["AVX2"])
+if features["AVX2"]:
+    print("# AVX2")
 matrix = numpy.random.default_rng(1).random((1000, 1000))
 product = matrix
 for _ in range(20):
